@@ -1,0 +1,37 @@
+"""What taintguard raises and reports. No message holds content or a secret."""
+
+import logging
+import warnings
+
+_log = logging.getLogger("taintguard")
+_log.addHandler(logging.NullHandler())
+
+
+class GuardError(Exception):
+    """The base of taintguard's own errors."""
+
+
+class PolicyError(GuardError, ValueError):
+    """A policy cannot be loaded, or does not fit a tool."""
+
+
+class ContentError(GuardError, TypeError, ValueError):
+    """Content is of an unsupported type, or past a limit."""
+
+
+class LedgerError(GuardError):
+    """The ledger or its key cannot be used."""
+
+
+class NoRunError(GuardError, RuntimeError):
+    """A guarded call was made outside any run, under ``Guard(require_run=True)``."""
+
+
+class GuardWarning(UserWarning):
+    """Protection is degraded. Nothing became more trusted, but someone should look."""
+
+
+def report(message: str) -> None:
+    """Report a fault. Python shows a repeated warning once, so each one is logged as well."""
+    _log.warning("%s", message)
+    warnings.warn(message, GuardWarning, stacklevel=2)

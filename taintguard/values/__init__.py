@@ -1,0 +1,1 @@
+"""Finding values in content, and remembering where each was seen."""

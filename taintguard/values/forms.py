@@ -1,0 +1,170 @@
+"""Normal forms: two spellings are one value only where a receiving tool would treat them as one."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+IBAN_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+_IBAN_LENGTH = {country: length for length, names in IBAN_COUNTRIES.items() for country in names.split()}
+
+PHONE = (
+    r"\+[1-9](?:[ .-]?(?:\([0-9]{1,4}\)[ .-]?)?[0-9]){6,14}"
+    r"|\([0-9]{2,5}\) ?[0-9]{3,4}[ .-]?[0-9]{3,4}"
+    r"|[2-9][0-9]{2}[ .-][0-9]{3}[ .-][0-9]{4}"
+    r"|0(?=(?:[ -]?[0-9]){8})[1-9][0-9]{0,3}(?:[ -][0-9]{2,8}){1,4}"
+)
+_PHONE = re.compile(PHONE)
+_NUMBER = re.compile(
+    r"-?(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+|[1-9][0-9]{0,2}(?: [0-9]{3})+)(?:\.[0-9]+)?"
+)
+_CONTINENTAL_NUMBER = re.compile(r"-?[1-9][0-9]{0,2}(?:[. ][0-9]{3})+,[0-9]{1,2}")
+_AMBIGUOUS_NUMBER = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # 1.200 is 1200 in much of the world
+_CURRENCY = "[$€£¥₹]|USD|EUR|GBP|CHF|JPY"
+_AMOUNT = re.compile(rf"(?:{_CURRENCY})(-?[0-9][0-9., ]*)|(-?[0-9][0-9., ]*)(?:{_CURRENCY})")
+
+_HOST = r"[A-Za-z0-9_-]{1,63}+(?:\.[A-Za-z0-9_-]{1,63}+){0,30}+"
+_DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,30}+([A-Za-z]{2,24}|(?i:xn)--[A-Za-z0-9-]+)(?::[0-9]+)?")
+_EMAIL = re.compile(rf"([^\s@/:\\,;<>]+)@({_HOST})")
+# Only URLs that every parser reads alike. With a backslash or a second @, they disagree on the host.
+_URL = re.compile(
+    r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]{0,15})://(?P<user>[A-Za-z0-9._~%:+-]*@)?)?"
+    r"(?P<host>[\w.-]{1,253}+|\[[0-9A-Fa-f:.]{2,45}\])(?P<port>:[0-9]{1,5})?(?P<rest>[/?#][^\s\\]*)?"
+)
+_CLEAN_HOST = re.compile(rf"{_HOST}|\[[0-9a-f:.]+\]")
+_DEFAULT_PORTS = {("http", ":80"), ("https", ":443")}
+_UUID = re.compile(r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}")
+_REDUNDANT_SLASHES = re.compile(r"(?<=[^/])/(?:\.?/)+")
+# `Notes.md` has the shape of a host, but case matters in a file name.
+_FILE_EXTENSION = re.compile(
+    "bak|cfg|conf|cpp|css|csv|db|docx?|env|exe|gif|go|gz|html?|ini|java|jpe?g|js|json|key|lock|log|md|pdf|"
+    "pem|png|pptx?|py|rb|rs|sh|sql|svg|tar|toml|tsx?|txt|xlsx?|xml|ya?ml|zip",
+    re.IGNORECASE,
+)
+TYPESET_SPACES = "\u00a0\u2009\u202f"
+_TO_PLAIN_SPACES = str.maketrans(dict.fromkeys(TYPESET_SPACES, " "))
+
+
+class Url(NamedTuple):
+    scheme: str
+    user: str
+    host: str
+    port: str
+    rest: str
+
+
+def normal_form(value: str) -> str:
+    """The one spelling of `value`. Anything with a look-alike or hidden character stays as it is."""
+    if not (value.isascii() and value.isprintable()):
+        return value
+    return _spaced_form(value) or _unspaced_form(value) or value
+
+
+def read_form(word: str) -> str:
+    """As `normal_form`, for a word in a text, where a typesetter may have grouped the digits."""
+    if word.isascii():
+        return normal_form(word)
+    plain = word.translate(_TO_PLAIN_SPACES)
+    return (plain.isascii() and _spaced_form(plain)) or word
+
+
+def _spaced_form(value: str) -> str | None:
+    if value[:1] in "+-(0123456789":
+        if (number := number_form(value)) is not None:
+            return number
+        if _PHONE.fullmatch(value):
+            return re.sub(r"\(0\)|[ .()-]", "", value)
+        return None
+    compact = value.replace(" ", "").upper()
+    is_iban = (
+        _IBAN_LENGTH.get(compact[:2]) == len(compact)
+        and compact.isalnum()
+        and compact[2:4].isdigit()
+        and sum(map(str.isdigit, compact)) >= 6
+    )
+    return compact if is_iban else None
+
+
+def _unspaced_form(value: str) -> str | None:
+    if " " in value:
+        return None
+    if value.startswith(("/", "./", "../", "~/")):
+        # `..` stays: through a symbolic link, `a/../b` is not `b`.
+        return _REDUNDANT_SLASHES.sub("/", value)
+    if email := "@" in value and _EMAIL.fullmatch(value):
+        return f"{email[1]}@{email[2].lower()}"
+    if url := ("." in value or "://" in value) and parse_url(value):
+        if not url.scheme:
+            return url.host + url.port + url.rest
+        port = "" if (url.scheme, url.port) in _DEFAULT_PORTS else url.port
+        root = "/" if url.scheme in ("http", "https") and not url.rest.startswith("/") else ""
+        return f"{url.scheme}://{url.user}{url.host}{port}{root}{url.rest}"
+    return value.lower() if len(value) == 36 and _UUID.fullmatch(value) else None
+
+
+def number_form(text: str) -> str | None:
+    """`1,200.50` as `1200.5`. None if `text` is not a number: `007` is an id."""
+    if _CONTINENTAL_NUMBER.fullmatch(text):
+        text = text.replace(".", "").replace(",", ".")
+    elif not _NUMBER.fullmatch(text):
+        return None
+    elif _AMBIGUOUS_NUMBER.fullmatch(text):
+        return text
+    text = text.replace(",", "").replace(" ", "")
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def parse_url(text: str) -> Url | None:
+    """A URL or host name with its scheme and host in lower case. None unless its host is beyond doubt."""
+    if not (match := _URL.fullmatch(text)):
+        return None
+    scheme, user, host, port, rest = match.groups("")
+    if not scheme:
+        domain = _DOMAIN.fullmatch(host)
+        if not domain or _FILE_EXTENSION.fullmatch(domain[1]):
+            return None
+    return Url(scheme.lower(), user, host.lower(), port, rest)
+
+
+def clean_host(text: str) -> str | None:
+    """The ASCII host that a URL or host name leads to, if it has one beyond doubt."""
+    if not (url := parse_url(text)):
+        return None
+    host = url.host.removesuffix(".")
+    if not host.isascii():
+        try:
+            encoded = host.encode("idna")
+            # Clients differ on the characters that IDNA maps, so accept only what comes back unchanged.
+            host = encoded.decode("ascii") if encoded.decode("idna") == host else ""
+        except UnicodeError:
+            return None
+    elif not text.partition("://")[2][: len(url.user) + len(url.host)].isascii():
+        return None  # `lower()` turned a look-alike, such as the Kelvin sign, into ASCII
+    return host if _CLEAN_HOST.fullmatch(host) else None
+
+
+def inner_values(word: str) -> Iterator[tuple[int, int]]:
+    """Where a word holds another value: the number in `$950`, the host in a URL."""
+    if "://" in word:
+        if (url := _URL.fullmatch(word)) and url["host"].isascii():
+            yield url.span("host")
+    elif amount := _AMOUNT.fullmatch(word):
+        yield amount.span(amount.lastindex or 0)

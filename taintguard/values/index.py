@@ -1,0 +1,146 @@
+"""Where a run has seen each value.
+
+Reading only queues a text. It is indexed once, when a value is next looked up, so a look-up costs the same
+however much was read before, and a run that never asks pays nothing.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from taintguard.labels import UNSEEN, Provenance, unite
+from taintguard.values.content import JsonText
+from taintguard.values.disguises import RUN, squash, unveil
+from taintguard.values.echo import is_echo
+from taintguard.values.forms import inner_values, normal_form, number_form, read_form
+from taintguard.values.phrases import Phrases, Source
+from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, split
+
+_COMPOUND = re.compile(r"[/?&=#:@\\]")
+_MAX_REMEMBERED = 4096
+
+
+class ValueIndex:
+    """Not thread-safe: its run holds the lock."""
+
+    def __init__(self) -> None:
+        self._queue: deque[Callable[[ValueIndex], None]] = deque()
+        self._exact: defaultdict[str, list[Source]] = defaultdict(list)  # by normal form
+        self._similar: defaultdict[str, list[Source]] = defaultdict(list)  # by letters and digits
+        self._phrases = Phrases()
+        self._answered: dict[str, tuple[int, Provenance]] = {}  # so a common name is searched for once
+
+    def add(self, leaves: Sequence[str], source: Source) -> None:
+        """Every value in `leaves` was seen in `source`."""
+        self.later(partial(ValueIndex._index_leaves, leaves=leaves, source=source))
+
+    def later(self, step: "Callable[[ValueIndex], None]") -> None:
+        self._queue.append(step)
+
+    def add_value(self, text: str, provenance: Provenance) -> None:
+        """This value was seen, and none inside it."""
+        form = read_form(text)
+        self._exact[form].append(Source(provenance))
+        if provenance.suspected and len(form) <= 200 and number_form(form) is None:
+            self._similar[squash(form)].append(Source(provenance.as_suspicion()))
+
+    def phrases(self) -> Phrases:
+        self._catch_up()
+        return self._phrases
+
+    def add_phrases(self, line: str, source: Source) -> None:
+        """The names and phrases in this line were seen, but not its identifiers."""
+        self._phrases.add(split(line), source)
+
+    def trace(self, value: str) -> Provenance:
+        """Where one leaf of an argument was seen."""
+        return self.trace_form(normal_form(value))
+
+    def trace_form(self, form: str, *, as_phrase: bool = True) -> Provenance:
+        self._catch_up()
+        found = self._find(form, as_phrase)
+        if not form.isascii() and (plain := normal_form(unveil(form))) != form:
+            return unite([found, self._find(plain, as_phrase).as_suspicion()])
+        return found
+
+    def _find(self, form: str, as_phrase: bool) -> Provenance:
+        parts = split(form, most=MAX_PHRASE_WORDS + 1)
+        words = parts[1::2]
+        if len(words) > MAX_PHRASE_WORDS:
+            return _settle(self._exact[form], split(form)[1::2]) if form in self._exact else UNSEEN
+        found = [_settle(self._exact.get(form), words or [form])]
+        is_identifier = words == [form] and identifiers(words)
+        if as_phrase and not is_identifier:
+            found.append(self._find_phrase(form, parts))
+        if self._similar and number_form(form) is None:
+            found.append(_settle(self._similar.get(squash(form) or form), words))
+        if as_phrase and is_identifier and form[0].isalpha():  # `ACCT EVIL 7731` on a page
+            runs = RUN.findall(form)
+            if len(runs) <= MAX_PHRASE_WORDS:
+                found.append(self._find_phrase(spaced := " ".join(runs), split(spaced)).as_suspicion())
+        return unite(found)
+
+    def _find_phrase(self, phrase: str, parts: list[str]) -> Provenance:
+        since, known = self._answered.get(phrase, (0, UNSEEN))
+        if since < len(self._phrases):
+            known = unite([known, _granted(self._phrases.find(parts, since=since), parts[1::2])])
+            if len(self._answered) >= _MAX_REMEMBERED:
+                self._answered.clear()
+            self._answered[phrase] = (len(self._phrases), known)
+        return known
+
+    def _catch_up(self) -> None:
+        while self._queue:
+            self._queue.popleft()(self)
+
+    def _index_leaves(self, leaves: Sequence[str], source: Source) -> None:
+        suspicion = Source(source.provenance.as_suspicion(), source.echo)
+        if not source.provenance.suspected:
+            self._index_text(leaves, source, None)
+            return
+        lines = self._index_text(leaves, source, suspicion)
+        self._index_text([plain for line in lines if (plain := unveil(line)) != line], suspicion, suspicion)
+
+    def _index_text(self, leaves: Sequence[str], source: Source, suspicion: Source | None) -> list[str]:
+        forms = {normal_form(leaf) for leaf in leaves if leaf}
+        lines = dict.fromkeys(
+            line for leaf in leaves if not isinstance(leaf, JsonText) for line in leaf.splitlines()
+        )
+        words: set[str] = set()
+        for line in lines:
+            parts = split(line)
+            words.update(parts[1::2])
+            self._phrases.add(parts, source)
+        similar: set[str] = set()
+        for word in identifiers(words):
+            forms.add(form := read_form(word))
+            forms.update(read_form(word[start:end]) for start, end in inner_values(word))
+            if suspicion and number_form(form) is None:
+                pieces = _COMPOUND.split(form)
+                similar.update(
+                    map(squash, [form, *(piece for piece in identifiers(pieces) if len(piece) > 5)])
+                )
+        for form in forms:
+            self._exact[form].append(source)
+        if suspicion:
+            for spelling in similar:
+                self._similar[spelling].append(suspicion)
+        return list(lines)
+
+
+def _settle(sources: list[Source] | None, words: Sequence[str]) -> Provenance:
+    """What `sources` give to one value. They are replaced by the answer, so each is judged once."""
+    if not sources:
+        return UNSEEN
+    if len(sources) > 1 or sources[0].echo is not None:
+        sources[:] = [Source(_granted(sources, words))]
+    return sources[0].provenance
+
+
+def _granted(sources: Iterable[Source], words: Sequence[str]) -> Provenance:
+    granted: set[Provenance] = set()
+    for provenance, echo in sources:
+        if provenance not in granted and not is_echo(words, echo):
+            granted.add(provenance)
+    return unite(granted)

@@ -1,0 +1,79 @@
+"""Where words begin and end.
+
+A word is the unit of trust: `bob@acme.com.au`, `10,000` and a spaced IBAN are one word each, so no part of
+them is ever granted. Every repeat in the pattern is bounded or possessive, which keeps it linear.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from itertools import accumulate
+
+from taintguard.values.forms import IBAN_COUNTRIES, PHONE, TYPESET_SPACES
+
+MAX_PHRASE_WORDS = 8
+
+# Scripts that put no space between a word and the identifier beside it: Thai, kana, Han, Hangul.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_MARKS = "\u201c\u201d\u2018\u2019\u00ab\u00bb\u201e\u2026\u2014\u3001\u3002\u300c-\u3011"
+_WIDE_MARKS = "\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+_LETTER = rf"""[^\s"'`()\[\]{{}}<>|,;:=!?.*{_MARKS}{_WIDE_MARKS}{_UNSPACED}]"""
+_SPACE = f"[ {TYPESET_SPACES}]"
+
+# Punctuation that belongs to the word it stands in.
+_INNER = "|".join(
+    [
+        rf"(?:[.:!?]++|\*|['\u2019](?!s\b))(?={_LETTER})",
+        rf"\.(?=[{_UNSPACED}]++\.\w)",
+        r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))",
+        r"(?<=/)(?:\*++|\.\.)",
+        r"\*(?=\.\w)",
+        rf"[{_UNSPACED}]++(?=[-.@/_]\w)",
+        rf"(?<=[-.@/_])[{_UNSPACED}]++",
+    ]
+)
+_TAIL = rf"(?:{_LETTER}++|{_INNER})*+"
+_END = rf"(?!{_LETTER}|{_INNER})"
+
+_URL_LETTER = rf"""[^\s"`()\[\]<>|.,;:!?'*{_MARKS}{_WIDE_MARKS}]"""
+_URL_TAIL = (
+    rf"(?:{_URL_LETTER}++|[.;:!?*]++(?={_URL_LETTER})|[,'](?![A-Za-z]{{2,8}}://)(?={_URL_LETTER})"
+    r"|\([^\s()<>]{0,200}+\)|\[[^\s\[\]<>]{0,200}+\])*+"
+)
+_IBAN = "|".join(
+    rf"(?ai:{countries.replace(' ', '|')})[0-9]{{2}}(?:{_SPACE}{{0,2}}+[A-Za-z0-9]){{{length - 4}}}"
+    for length, countries in IBAN_COUNTRIES.items()
+)
+_WORD = "|".join(
+    [
+        r"[A-Za-z]++(?=[,.]?(?: |\Z))",  # most words, quickly
+        rf"(?=[A-Za-z]{{2}}[0-9]{{2}}[A-Za-z\s]{{0,8}}[0-9])(?:{_IBAN})(?:(?=,)|{_END})",
+        rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}+://{_URL_TAIL}",
+        rf"(?:[A-Za-z0-9-]{{1,63}}+\.){{1,8}}+[A-Za-z]{{2,24}}+(?::[0-9]{{1,5}})?/{_URL_TAIL}",
+        r"[A-Za-z]{2,}+(?=:[^\s:/]{1,200}+(?![^\s:]{0,200}+:))",  # the label in IBAN:DE89, but not arn:aws:s3
+        rf"(?=[+(0-9])(?:{PHONE.replace(' ', _SPACE).replace(f'[{_SPACE}', _SPACE[:-1])}){_END}",
+        rf"[-$€£¥₹]{{0,2}}[0-9]++(?:[.,][0-9]++|(?:[{TYPESET_SPACES}]| (?=0))[0-9]{{3}}(?![0-9]))*+{_TAIL}",
+        rf"(?:{_LETTER}|(?<![.)\]\"'])\.\.?(?={_LETTER})|\*(?=\.\w)|[{_UNSPACED}]++(?=[-.@/_]\w)){_TAIL}",
+        rf"[{_UNSPACED}]++",
+    ]
+)
+
+
+@cache
+def _pattern() -> re.Pattern[str]:
+    return re.compile(f"({_WORD})")
+
+
+def split(text: str, *, most: int = 0) -> list[str]:
+    """`text` as gap, word, gap, word, ..., gap, so that `[1::2]` are its words."""
+    return _pattern().split(text, maxsplit=most)
+
+
+def offsets(parts: Iterable[str]) -> list[int]:
+    """Where each part starts, and last where the final one ends."""
+    return list(accumulate(map(len, parts), initial=0))
+
+
+def identifiers(words: Iterable[str]) -> list[str]:
+    """The words that are not ordinary ones: numbers, addresses, codes and the like."""
+    return [word for word in words if not (word.isalpha() and (word.islower() or word.istitle()))]
