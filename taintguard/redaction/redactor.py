@@ -1,0 +1,182 @@
+"""Replacing secrets while keeping the shape of the content."""
+
+import copy
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, AnyStr
+
+from taintguard.errors import ContentError
+from taintguard.redaction.names import holds_secret, is_password_name, is_secret_name
+from taintguard.redaction.personal import find_cards, find_national_ids
+from taintguard.redaction.secrets import Span, find_secrets
+from taintguard.values.content import MAX_DEPTH, looks_like_json, parse_json
+from taintguard.values.places import MASK
+from taintguard.values.shapes import BYTES, COLLECTIONS, fields_of, is_pydantic, scalar_text
+
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[\[\]{}]|-?[0-9][0-9.eE+-]*+')
+# In {"password": {"value": ...}} the inner name says nothing, so the outer one holds.
+_NEUTRAL_NAMES = frozenset({"value", "values", "data", "current", "new", "old"})
+
+
+class Redactor:
+    """Finds secrets by their shape or their field's name, and puts ``[redacted]`` in their place.
+
+    Args:
+        patterns: Regular expressions for secrets of your own, on top of the built-in rules.
+        cards: Also redact payment card numbers.
+        national_ids: Also redact US social security and UK national insurance numbers.
+    """
+
+    def __init__(
+        self,
+        *,
+        patterns: Iterable[str | re.Pattern[str]] = (),
+        cards: bool = False,
+        national_ids: bool = False,
+    ) -> None:
+        if isinstance(patterns, str | re.Pattern):
+            raise TypeError("patterns must be a list of regular expressions")
+        self._finders = [_finder(pattern, number) for number, pattern in enumerate(patterns)]
+        self._finders += [find_cards] * cards + [find_national_ids] * national_ids
+
+    def redact(self, content: Any) -> Any:
+        """`content` without its secrets, in the same types. The caller's object is never changed.
+
+        What holds no secret is returned itself, so ``redact(content) is content`` means nothing was found.
+        """
+        return self._redact(content, "", 0)
+
+    def _redact(self, node: Any, name: str, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise ContentError(f"content is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        if node is None or isinstance(node, bool):
+            return node
+        if (text := scalar_text(node)) is not None:
+            is_number = isinstance(node, int | float)
+            clean = self._redact_number(text, name) if is_number else self._redact_string(text, name, depth)
+            if clean == text:
+                return node
+            if isinstance(node, BYTES):
+                data = clean.encode("utf-8", "surrogateescape")
+                return bytearray(data) if isinstance(node, bytearray) else data
+            return clean
+        if (fields := fields_of(node)) is not None:
+            return self._redact_fields(node, fields, name, depth + 1)
+        if isinstance(node, tuple) and hasattr(node, "_fields"):
+            return self._redact_fields(node, dict(zip(node._fields, node, strict=True)), name, depth + 1)
+        if isinstance(node, COLLECTIONS):
+            return self._redact_entries(node, name, depth + 1)
+        return node
+
+    def _redact_fields(self, node: Any, fields: Mapping[Any, Any], outer: str, depth: int) -> Any:
+        clean: dict[Any, Any] = {}
+        changed = False
+        for key, value in fields.items():
+            clean_key = self._redact(key, "", depth) if fields is node else key
+            clean_value = self._redact(value, _name_within(outer, scalar_text(key) or ""), depth)
+            changed = changed or clean_key is not key or clean_value is not value
+            if clean_key is not key and (clean_key in clean or clean_key in fields):
+                clean_key = f"{clean_key} ({len(clean) + 1})"  # two masked keys must not become one
+            clean[clean_key] = clean_value
+        return _with_fields(node, clean) if changed else node
+
+    def _redact_entries(self, node: Any, name: str, depth: int) -> Any:
+        entries = list(node)
+        clean = []
+        for entry in entries:
+            clean.append(self._redact(entry, name, depth))
+            if isinstance(node, tuple) and len(entries) == 2 and isinstance(entry, str | bytes):
+                name = name or scalar_text(entry) or ""  # a header, as (name, value)
+        if all(new is old for new, old in zip(clean, entries, strict=True)):
+            return node
+        if isinstance(node, deque):
+            return deque(clean, node.maxlen)
+        return next((kind(clean) for kind in (tuple, set, frozenset) if isinstance(node, kind)), clean)
+
+    def _redact_number(self, text: str, name: str) -> str:
+        if is_password_name(name) and is_secret_name(name):
+            return MASK
+        return MASK if self._finders and self._redact_text(text) != text else text
+
+    def _redact_string(self, text: str, name: str, depth: int) -> str:
+        if looks_like_json(text) and parse_json(text) is not None:
+            return self._redact_json(text, name, depth + 1)
+        return MASK if name and holds_secret(name, text) else self._redact_text(text)
+
+    def _redact_json(self, text: str, name: str, depth: int) -> str:
+        """Edit the literals in place, so that the text still parses and keeps its layout."""
+        containers = [name]
+
+        def redact_token(match: re.Match[str]) -> str:
+            nonlocal name
+            token, string, colon = match[0], match[1], match[2]
+            if token in ("[", "{"):
+                containers.append(name)
+            elif token in ("]", "}"):
+                name = containers.pop()
+            elif not string:
+                return token if self._redact_number(token, name) == token else json.dumps(MASK)
+            else:
+                value = json.loads(string)
+                clean = self._redact(value, "" if colon else name, depth)
+                if colon:
+                    name = _name_within(containers[-1], value)
+                if clean != value:
+                    return json.dumps(clean, ensure_ascii=string.isascii()) + (colon or "")
+            return token
+
+        return _JSON_TOKEN.sub(redact_token, text)
+
+    def _redact_text(self, text: str) -> str:
+        data = text.encode("utf-8", "surrogatepass")
+        if spans := list(find_secrets(data)):
+            text = _masked(data, spans, MASK.encode()).decode("utf-8", "surrogatepass")
+        for find in self._finders:
+            text = MASK.join(_masked(piece, list(find(piece)), MASK) for piece in text.split(MASK))
+        return text
+
+
+def _finder(pattern: str | re.Pattern[str], number: int) -> Callable[[str], Iterator[Span]]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"patterns[{number}] is not a regular expression: {error.msg}") from None
+    if not isinstance(compiled.pattern, str):
+        raise TypeError(f"patterns[{number}] must be text, not bytes")
+    return lambda text: (match.span() for match in compiled.finditer(text) if match[0])
+
+
+def _name_within(outer: str, inner: str) -> str:
+    return outer if inner in _NEUTRAL_NAMES else inner
+
+
+def _masked(text: AnyStr, spans: list[Span], mask: AnyStr) -> AnyStr:
+    kept: list[AnyStr] = []
+    done = 0
+    for start, end in sorted(spans):
+        if start >= done:
+            kept += [text[done:start], mask]
+        done = max(done, end)
+    return text[:0].join([*kept, text[done:]])
+
+
+def _with_fields(node: Any, fields: dict[Any, Any]) -> Any:
+    """A copy of `node` with other values. No constructor runs: a validator could reject the mask."""
+    if issubclass(type(node), dict):  # not `isinstance`, which a proxy of a dict passes
+        clone: MutableMapping[Any, Any] = copy.copy(node)
+        clone.clear()
+        for key, value in fields.items():
+            clone[key] = value
+        return clone
+    if isinstance(node, Mapping):  # a copy of any other mapping may share its storage with the original
+        return fields
+    if isinstance(node, tuple):
+        return tuple.__new__(type(node), fields.values())
+    if is_pydantic(node):
+        return node.model_copy(update={k: v for k, v in fields.items() if v is not getattr(node, k)})
+    record = copy.copy(node)
+    for key, value in fields.items():
+        object.__setattr__(record, key, value)
+    return record

@@ -1,0 +1,162 @@
+"""Finding secrets in text. RE2 keeps the time linear, whatever an attacker writes."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import re2
+
+from taintguard.redaction.names import SECRET_WORD, holds_bare_secret, holds_secret, is_stand_in
+from taintguard.redaction.tokens import TOKENS, TOKENS_IN_CONTEXT
+
+Span = tuple[int, int]
+_Match = Any  # re2 has no type annotations
+
+_QUOTED = r"""\\"(?:[^"\\\n]|\\[^"\n])*\\"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`\n]*`"""
+_TEMPLATE = r"\$?\{\{[^{}\n]*\}\}|\$\{[^{}\n]*\}|\$\([^()\n]*\)|<[^<>\n]*>|\[redacted\]"
+_NAME_END = r"""(?:\\?["']|\*\*)?\]?"""
+_PEM_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+_PEM_END = re.compile(rf"-----(?:END|(BEGIN)) {_PEM_LABEL}".encode())
+_PEM_BODY = re.compile(rb"(?:(?:\s|\\[nr])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++")
+_PEM_LAST_LINE = re.compile(rb"(?:\r?\n|\\n)[A-Za-z0-9+/=]++(?=[\r\n\"]|\Z)")
+
+
+class _Rule(NamedTuple):
+    pattern: str
+    judge: Callable[[_Match], Span | None]
+
+
+def _text(match: _Match, group: int) -> str:
+    return bytes(match.group(group) or b"").decode("utf-8", "surrogatepass")
+
+
+def _unless_stand_in(match: _Match) -> Span | None:
+    return None if is_stand_in(_text(match, 1)) else match.span(1)
+
+
+def _token(match: _Match) -> Span | None:
+    token = _text(match, 1)
+    is_mask = len(token) <= 200 and re.fullmatch(r"[\w.-]{0,14}?[xX]{12,}", token)
+    return None if is_mask else match.span(1)
+
+
+def _private_key(match: _Match) -> Span | None:
+    text, start = match.string, match.end()
+    end = _PEM_END.search(text, start)
+    if end and not end[1]:
+        has_body = re.search(rb"[A-Za-z0-9+/]{12}", text[start : end.start()])
+        return (match.start(), end.end()) if has_body else None
+    if not (body := _PEM_BODY.match(text, start)):  # cut off before its end: take what there is of it
+        return None
+    return match.start(), (_PEM_LAST_LINE.match(text, body.end()) or body).end()
+
+
+def _bearer(match: _Match) -> Span | None:
+    value = _text(match, 1)
+    is_word = re.fullmatch(r"[A-Za-z][a-z_-]*|[A-Z_]+", value) and len(value) < 24
+    return None if is_word else _unless_stand_in(match)
+
+
+def _header(match: _Match) -> Span | None:
+    value = _text(match, 2)
+    if is_stand_in(value) or re.fullmatch("(?i)bearer|basic|token", value):
+        return None
+    is_credential = match.group(1) or holds_bare_secret("token", ":", value)
+    return match.span(2) if is_credential else None
+
+
+def _assignment(match: _Match) -> Span | None:
+    name, separator, value = _text(match, 1), _text(match, 2), _text(match, 3)
+    start, end = match.span(3)
+    if quote := re.match(r"""[bfr]?(\\"|["'`])""", value):
+        start, end, value = start + quote.end(), end - len(quote[1]), value[quote.end() : -len(quote[1])]
+        return (start, end) if holds_secret(name, value) else None
+    if "[" in separator:  # a list of names, in code
+        return None
+    bare = value if is_stand_in(value) else value.rstrip(".,;:)]}")
+    # `&` starts the next parameter of a query, but may be part of a password.
+    if separator == "=" and (parameter := re.search(r"[&;][\w.-]{1,40}=", bare)):
+        bare = bare[: parameter.start()]
+    if not holds_bare_secret(name, separator, bare):
+        return None
+    return start, start + len(bare.encode("utf-8", "surrogatepass"))
+
+
+def _spoken_password(match: _Match) -> Span | None:
+    value = _text(match, 2)
+    start, end = match.span(2)
+    if value[0] in "\"'`":
+        return None if is_stand_in(value[1:-1]) else (start + 1, end - 1)
+    bare = value.rstrip(".,;:)")
+    ends_sentence = bare != value or match.string[end : end + 1] in b"\r\n"
+    is_word = re.fullmatch(r"[A-Za-z][a-z-]*[!?]?|[0-9]{1,3}", bare)
+    if (is_word and not (match.group(1) and ends_sentence)) or not holds_bare_secret("password", ":", bare):
+        return None
+    return start, end - (len(value) - len(bare))
+
+
+_RULES = (
+    # An escape such as \n or %20 ends a word as a space does.
+    *(_Rule(rf"(?:^|[^A-Za-z0-9]|\\[nrt]|%[0-9A-F]{{2}})({token})", _token) for token in TOKENS),
+    *(_Rule(token, _token) for token in TOKENS_IN_CONTEXT),
+    _Rule(f"-----BEGIN {_PEM_LABEL}", _private_key),
+    _Rule(r"""://[^\s:/?#"<>]{0,256}:([^\s/"<>]{1,500})@[\w\[]""", _unless_stand_in),
+    _Rule(r"(?i)\bbearer +([A-Za-z0-9._~+/-]{7,}[A-Za-z0-9_~+/-]=*)", _bearer),
+    _Rule(
+        rf"""(?i)authorization{_NAME_END}[ \t]*[:=][ \t]*\[?[ \t]*f?(?:\\?["'])?"""
+        r"(bearer +|basic +|token +|bot +|api-?key +|negotiate +|ntlm +)?"
+        rf"""((?:digest|oauth|aws4-hmac-sha256) +\w+=[^\r\n']+|{_TEMPLATE}|[^\s"'\\,;]+)""",
+        _header,
+    ),
+    _Rule(r"(?i)\bcookie:[ \t]*([\w.-]+=[^\r\n\"'\\]+)", _unless_stand_in),
+    _Rule(
+        rf"(?i)([\w.-]*(?:{SECRET_WORD})){_NAME_END}"
+        r"([ \t]*(?::=|=>|[:=])(?:\*\*)?[ \t]*(?:\[[ \t]*)??)"
+        rf"""([bfr]?(?:{_QUOTED})|{_TEMPLATE}|[^\s"'`=\\{{\[][^\s"'`\\]*|\{{\w+\}})""",
+        _assignment,
+    ),
+    _Rule(rf"(?i)(--[\w-]*(?:password|token|api-key|secret))( )({_QUOTED}|[^\s\"'`-]\S*)", _assignment),
+    _Rule(
+        r"(?i)\b((?:my|our|his|her|their) (?:\w+ )?)?"
+        r"pass(?:word|phrase|code)(?: for [\w.@-]+)? (?:is|was):? +"
+        rf"({_QUOTED}|[^\s\"'`]+)",
+        _spoken_password,
+    ),
+)
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1  # bytes as they are, valid UTF-8 or not
+    options.log_errors = False
+    return options
+
+
+@cache
+def _screen() -> Any:
+    """All rules in one pass, which says which are worth running."""
+    screen = re2.Set.SearchSet(_options())
+    for pattern in (*(rule.pattern for rule in _RULES), "^"):
+        screen.Add(pattern.encode())
+    screen.Compile()
+    return screen
+
+
+@cache
+def _compiled(number: int) -> Any:
+    return re2.compile(_RULES[number].pattern.encode(), _options())
+
+
+def find_secrets(data: bytes) -> Iterator[Span]:
+    """Where the secrets are in UTF-8 text. Spans may overlap."""
+    # The last pattern always matches. RE2 reports a failure as no match at all, and then every rule runs.
+    for number in _screen().Match(data) or range(len(_RULES)):
+        if number < len(_RULES):
+            yield from _apply(number, data)
+
+
+def _apply(number: int, data: bytes) -> Iterator[Span]:
+    for match in _compiled(number).finditer(data):
+        if span := _RULES[number].judge(match):
+            yield span
