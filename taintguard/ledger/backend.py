@@ -1,0 +1,47 @@
+"""All that a database must do for the ledger. It sees only keyed hashes and sealed bytes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class RecordRow(NamedTuple):
+    address: bytes
+    version: int
+    key_id: str
+    sealed: bytes
+
+
+class EventRow(NamedTuple):
+    run_id: str
+    number: int
+    at: int
+    kind: str
+    version: int
+    key_id: str
+    sealed: bytes
+
+
+RowId = tuple[int, bytes]  # a record's place in the order of writing, and its address
+
+
+class Backend(Protocol):
+    """Each method raises `LedgerError` on any fault, and by `deadline` on the monotonic clock."""
+
+    def key_ids(self, deadline: float) -> list[str]: ...
+
+    def add_key_ids(self, key_ids: Sequence[str], deadline: float) -> bool:
+        """Register keys, unless the ledger has some and shares none of these."""
+
+    def add_records(self, rows: Sequence[RecordRow], rivals: Sequence[bytes], deadline: float) -> list[RowId]:
+        """Commit `rows` together, and return the earlier records at the addresses in `rivals`."""
+
+    def remove_records(self, ids: Sequence[RowId], deadline: float) -> None: ...
+
+    def find_records(self, prefixes: Sequence[bytes], deadline: float) -> list[list[RecordRow]]:
+        """For each prefix, the records whose address starts with it, oldest first."""
+
+    def add_events(self, rows: Sequence[EventRow], deadline: float) -> None: ...
+
+    def events_of(self, run_id: str, deadline: float) -> list[EventRow]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,138 @@
+"""Format 1 of an event, and the batches in which events are written."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from taintguard.errors import GuardWarning, LedgerError, report
+from taintguard.ledger.backend import EventRow
+from taintguard.ledger.keys import Key
+from taintguard.values.forms import read_form
+
+VERSION = 1
+BATCH_SIZE = 512
+BATCH_SECONDS = 1.0
+MAX_WAITING = 100_000
+
+
+class Event(NamedTuple):
+    """One step of a run. `number` counts a run's events from 0, so that a missing one shows."""
+
+    run_id: str
+    number: int
+    at: int
+    kind: str
+    details: dict[str, Any]
+    values: Sequence[str] = ()  # kept only as keyed hashes, in details["values"]
+
+
+def seal(event: Event, key: Key) -> EventRow:
+    details = event.details
+    if event.values:
+        details = {**details, "values": sorted({key.value_hash(read_form(value)) for value in event.values})}
+    sealed = key.seal(msgspec.json.encode(details), _context(event))
+    return EventRow(event.run_id, event.number, event.at, event.kind, VERSION, key.id, sealed)
+
+
+def unseal(row: EventRow, keys: Mapping[str, Key]) -> Event | None:
+    key = keys.get(row.key_id)
+    if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row))):
+        return None
+    return Event(row.run_id, row.number, row.at, row.kind, msgspec.json.decode(data))
+
+
+def _context(event: Event | EventRow) -> bytes:
+    return f"event {VERSION} {event.run_id} {event.number} {event.at} {event.kind}".encode()
+
+
+class EventQueue:
+    """Takes events without waiting. A thread writes them within a second, and exits when there are none."""
+
+    def __init__(self, write: Callable[[Sequence[Event]], None]) -> None:
+        self._write = write
+        self._closed = False
+        self._reset()
+        _queues.add(self)
+
+    def _reset(self) -> None:
+        self._waiting: deque[Event] = deque()
+        self._lock = threading.Lock()
+        self._flushing = threading.Lock()
+        self._batch_is_full = threading.Event()
+        self._has_thread = False
+        self._is_dropping = False
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            drop = self._closed or len(self._waiting) >= MAX_WAITING
+            first_drop, self._is_dropping = drop and not self._is_dropping, drop
+            if not drop:
+                self._waiting.append(event)
+                if len(self._waiting) == BATCH_SIZE:
+                    self._batch_is_full.set()
+                if not self._has_thread:
+                    with suppress(RuntimeError):  # no thread can start at shutdown, when `atexit` flushes
+                        threading.Thread(target=self._work, name="taintguard-events", daemon=True).start()
+                        self._has_thread = True
+        if first_drop:
+            cause = "the guard is closed" if self._closed else "the ledger has not taken the earlier ones"
+            report(f"Events are being dropped: {cause}.")
+
+    def flush(self) -> None:
+        with self._flushing:
+            remaining = len(self._waiting)
+            while remaining > 0:
+                batch = [self._waiting.popleft() for _ in range(min(remaining, BATCH_SIZE))]
+                remaining -= len(batch)
+                try:
+                    self._write(batch)
+                except LedgerError as error:
+                    self._waiting.extendleft(reversed(batch))
+                    report(f"Events could not be written to the ledger: {error}.")
+                    return
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        try:
+            self.flush()
+        finally:
+            with self._flushing:
+                self._waiting.clear()
+            self._batch_is_full.set()
+
+    def _work(self) -> None:
+        while True:
+            self._batch_is_full.wait(BATCH_SECONDS)
+            self._batch_is_full.clear()
+            with suppress(GuardWarning):  # where warnings are errors; it is in the log already
+                self.flush()
+            with self._lock:
+                if not self._waiting:
+                    self._has_thread = False
+                    return
+
+
+_queues: "weakref.WeakSet[EventQueue]" = weakref.WeakSet()
+
+
+@atexit.register
+def _flush_at_exit() -> None:
+    for queue in list(_queues):
+        queue.flush()
+
+
+def _reset_in_child() -> None:
+    for queue in _queues:
+        queue._reset()  # what is waiting is the parent's to write
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_in_child)

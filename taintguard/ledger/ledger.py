@@ -1,0 +1,123 @@
+"""Sealing, finding and replacing records, whatever database holds them."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from taintguard.errors import LedgerError
+from taintguard.ledger import events, records
+from taintguard.ledger.backend import Backend, RecordRow, RowId
+from taintguard.ledger.events import Event, EventQueue
+from taintguard.ledger.keys import Key, load_keys
+from taintguard.ledger.records import UNKEYED, Item, Record
+from taintguard.ledger.sqlite import SqliteBackend
+
+_OPENING_SECONDS = 5.0  # the least that opening may take, however short the timeout for look-ups
+
+
+class Proof(NamedTuple):
+    """The records of one item, oldest first."""
+
+    records: list[Record]
+    by_key: bool = False
+    damaged: bool = False
+
+
+class Ledger:
+    def __init__(self, backend: Backend, keys: Sequence[Key], timeout: float) -> None:
+        self._backend = backend
+        self._keys = {key.id: key for key in keys}
+        self._writing_key = keys[0]
+        self._timeout = timeout
+        self.events = EventQueue(partial(_write_events, backend, keys[0], timeout))
+
+    @classmethod
+    def open(cls, home: Path, timeout: float) -> "Ledger":
+        deadline = time.monotonic() + max(timeout, _OPENING_SECONDS)
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            backend = SqliteBackend(home / "ledger.db", deadline)
+            try:
+                return cls(backend, _register_keys(backend, home / "key", deadline), timeout)
+            except BaseException:
+                backend.close()
+                raise
+        except OSError as error:
+            raise LedgerError(
+                f"Cannot use {error.filename or home}: {error.strerror}. "
+                "Set TAINTGUARD_HOME, or Guard(home=...), to a folder that you can write."
+            ) from None
+
+    def deadline(self) -> float:
+        """Taken when a call begins, so that time spent waiting for a thread counts too."""
+        return time.monotonic() + self._timeout
+
+    def commit(self, writes: Sequence[tuple[Item, Record]], deadline: float) -> list[RowId]:
+        """Add records. Returns those that they replace once the store has taken the items."""
+        rows, rivals = [], []
+        for item, record in writes:
+            addresses = [item.address(key, record.claim) for key in self._keys.values()]
+            rows.append(records.seal(record, addresses[0], self._writing_key))
+            rivals += addresses
+        return self._backend.add_records(rows, rivals, deadline)
+
+    def retire(self, replaced: Sequence[RowId], deadline: float) -> None:
+        self._backend.remove_records(replaced, deadline)
+
+    def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
+        """In one query. An item with a key has that key's records or, failing them, those without a key."""
+        prefixes: list[bytes] = []
+        for item in items:
+            for key in self._keys.values():
+                fingerprint = item.fingerprint(key)
+                if item.key is None:
+                    prefixes.append(fingerprint)
+                else:
+                    prefixes += (fingerprint + item.key_slot(key, item.key), fingerprint + UNKEYED)
+        distinct = list(dict.fromkeys(prefixes))  # a search may return one text many times
+        found = dict(
+            zip(distinct, map(self._unseal, self._backend.find_records(distinct, deadline)), strict=True)
+        )
+        answers = (found[prefix] for prefix in prefixes)
+        proofs = []
+        for item in items:
+            keyed: list[Record | None] = []
+            others: list[Record | None] = []
+            for _ in self._keys:  # newest key first
+                if item.key is not None:
+                    keyed[:0] = next(answers)
+                others[:0] = next(answers)
+            sound = [record for record in keyed or others if record is not None]
+            # The damaged one may have been the least trusted, so the rest prove nothing.
+            damaged = len(sound) < len(keyed or others)
+            proofs.append(Proof([] if damaged else sound, by_key=bool(keyed), damaged=damaged))
+        return proofs
+
+    def _unseal(self, rows: list[RecordRow]) -> list[Record | None]:
+        return [records.unseal(row, self._keys) for row in rows]
+
+    def events_of(self, run_id: str) -> list[Event | None]:
+        """A run's events in order, with None for each that was tampered with."""
+        self.events.flush()
+        return [events.unseal(row, self._keys) for row in self._backend.events_of(run_id, self.deadline())]
+
+    def close(self) -> None:
+        try:
+            self.events.close()
+        finally:
+            self._backend.close()
+
+
+def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Key]:
+    while True:  # twice at most: another process may register its own key first, and `load_keys` then raises
+        known = backend.key_ids(deadline)
+        keys = load_keys(key_file, known)
+        ids = [key.id for key in keys]
+        if set(ids) <= set(known) or backend.add_key_ids(ids, deadline):
+            return keys
+
+
+def _write_events(backend: Backend, key: Key, timeout: float, batch: Sequence[Event]) -> None:
+    backend.add_events([events.seal(event, key) for event in batch], time.monotonic() + timeout)

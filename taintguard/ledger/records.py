@@ -1,0 +1,120 @@
+"""Format 1 of a record: what is known of one item. docs/ledger.md describes it."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from taintguard.labels import Label, Provenance
+from taintguard.ledger.backend import RecordRow
+from taintguard.ledger.keys import Key
+from taintguard.values.content import Content
+from taintguard.values.places import Place, Span
+
+VERSION = 1
+KEYED, UNKEYED = b"k", b"u"
+
+
+def now() -> int:
+    """Microseconds since 1970."""
+    return time.time_ns() // 1000
+
+
+def new_id() -> str:
+    """Sorts by time, so that an index of ids grows at one end."""
+    return f"{now():014x}{os.urandom(9).hex()}"
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """The writer's label and the origins of the item's values, as its principal saw them."""
+
+    principal: str | None
+    trusted: bool
+    internal: bool
+    origins: list[str]
+    provenances: list[tuple[list[str], list[str]]]
+    places: list[tuple[int, int, int, int, tuple[Span, ...] | None]]
+
+    @classmethod
+    def of(cls, principal: str | None, label: Label, places: Iterable[Place]) -> "Claim":
+        numbers: dict[Provenance, int] = {}
+        rows = [
+            (p.leaf, p.start, p.end, numbers.setdefault(p.provenance, len(numbers)), p.muted) for p in places
+        ]
+        provenances = [(sorted(each.proven), sorted(each.suspected)) for each in numbers]
+        return cls(principal, label.trusted, label.internal, sorted(label.origins), provenances, rows)
+
+    @property
+    def label(self) -> Label:
+        return Label(self.trusted, self.internal, frozenset(self.origins))
+
+    def places_for(self, listener: str | None) -> Iterator[Place]:
+        provenances = [
+            Provenance(frozenset(proven), frozenset(suspected)).retold(self.principal, listener)
+            for proven, suspected in self.provenances
+        ]
+        return (
+            Place(leaf, start, end, provenances[at], muted) for leaf, start, end, at, muted in self.places
+        )
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    at: int
+    store: str
+    run: str
+    claim: Claim
+    agent: str | None = None
+    session: str | None = None
+    span: str | None = None  # "<trace id>-<span id>" of the write
+
+
+class Item(NamedTuple):
+    """Content in a store, and its key if the call shows one."""
+
+    store: str
+    content: Content
+    key: Content | None
+
+    @property
+    def leaves(self) -> list[str]:
+        """What a record's places point into."""
+        return self.content.leaves + self.key.leaves if self.key else self.content.leaves
+
+    def fingerprint(self, key: Key) -> bytes:
+        # With the count, a reader that finds other leaves than the writer did finds no record either.
+        return key.fingerprint(self._header(f"item {len(self.content.leaves)}"), self.content.canonical)
+
+    def key_slot(self, key: Key, item_key: Content) -> bytes:
+        return KEYED + key.fingerprint(self._header("key"), item_key.canonical)[:16]
+
+    def address(self, key: Key, claim: Claim) -> bytes:
+        """Records at one address replace each other: a rewrite of one key, or the same claim made again."""
+        if self.key is not None:
+            return self.fingerprint(key) + self.key_slot(key, self.key)
+        return self.fingerprint(key) + UNKEYED + key.fingerprint(self._header("claim"), _encode(claim))[:16]
+
+    def _header(self, purpose: str) -> bytes:
+        return f"{purpose}\0{self.store}\0".encode()
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def seal(record: Record, address: bytes, key: Key) -> RecordRow:
+    return RecordRow(address, VERSION, key.id, key.seal(_encode(record), _context(address)))
+
+
+def unseal(row: RecordRow, keys: Mapping[str, Key]) -> Record | None:
+    """None for a row that is forged, moved, damaged or of a later format."""
+    key = keys.get(row.key_id)
+    if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row.address))):
+        return None
+    return _decode(data)
+
+
+def _context(address: bytes) -> bytes:
+    return b"record %d " % VERSION + address

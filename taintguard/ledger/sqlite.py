@@ -1,0 +1,136 @@
+"""The SQLite ledger: one file in WAL mode, shared by threads, processes and forks."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from taintguard.errors import LedgerError
+from taintguard.ledger.backend import EventRow, RecordRow, RowId
+from taintguard.ledger.connections import Connection, create_private_file
+
+# Append only: a ledger's `user_version` is the number of these that it has had.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        "CREATE TABLE keys (key_id TEXT PRIMARY KEY, added_at INTEGER NOT NULL)",
+        """CREATE TABLE records (
+            seq INTEGER PRIMARY KEY, address BLOB NOT NULL,
+            version INTEGER NOT NULL, key_id TEXT NOT NULL, sealed BLOB NOT NULL)""",
+        "CREATE INDEX records_by_address ON records (address)",
+        """CREATE TABLE events (
+            seq INTEGER PRIMARY KEY, run_id TEXT NOT NULL, number INTEGER NOT NULL, at INTEGER NOT NULL,
+            kind TEXT NOT NULL, version INTEGER NOT NULL, key_id TEXT NOT NULL, sealed BLOB NOT NULL)""",
+        "CREATE INDEX events_by_run ON events (run_id, number)",
+    ),
+)
+_PREFIXES_PER_QUERY = 10_000  # three parameters each, of the 32,766 that SQLite takes
+_AFTER_ANY_SUFFIX = b"\xff" * 18
+
+
+class SqliteBackend:
+    def __init__(self, path: Path, deadline: float) -> None:
+        create_private_file(path)
+        self._path = path
+        self._inode = path.stat().st_ino
+        # Two, so that a write waiting for another process never holds up a read.
+        self._reader, self._writer = Connection(path), Connection(path)
+        try:
+            self._migrate(deadline)
+        except LedgerError:
+            self.close()
+            raise
+
+    def _migrate(self, deadline: float) -> None:
+        with self._writer.use(deadline) as database:
+            _enter_wal_mode(database, deadline)
+            if self._schema_version(database) == len(MIGRATIONS):
+                return
+        with self._transaction(deadline) as database:
+            for migration in MIGRATIONS[self._schema_version(database) :]:  # another process may have won
+                for statement in migration:
+                    database.execute(statement)
+            database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _schema_version(self, database: sqlite3.Connection) -> int:
+        version: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            raise LedgerError(f"{self._path} was written by a newer taintguard; upgrade this one")
+        return version
+
+    @contextmanager
+    def _transaction(self, deadline: float) -> Iterator[sqlite3.Connection]:
+        with self._writer.use(deadline) as database:
+            if os.stat(self._path).st_ino != self._inode:  # SQLite would write on, to a file nobody can open
+                raise LedgerError(f"{self._path} was replaced; restart to use the new file")
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+            database.execute("COMMIT")
+
+    def key_ids(self, deadline: float) -> list[str]:
+        with self._reader.use(deadline) as database:
+            return _key_ids(database)
+
+    def add_key_ids(self, key_ids: Sequence[str], deadline: float) -> bool:
+        with self._transaction(deadline) as database:
+            known = _key_ids(database)
+            if accepted := not known or not set(known).isdisjoint(key_ids):
+                rows = [(key_id, time.time_ns() // 1000) for key_id in key_ids]
+                database.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", rows)
+        return accepted
+
+    def add_records(self, rows: Sequence[RecordRow], rivals: Sequence[bytes], deadline: float) -> list[RowId]:
+        with self._transaction(deadline) as database:
+            select = "SELECT seq, address FROM records WHERE address = ?"
+            earlier = [row for address in rivals for row in database.execute(select, (address,))]
+            database.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?, ?)", rows)
+        return earlier
+
+    def remove_records(self, ids: Sequence[RowId], deadline: float) -> None:
+        with self._transaction(deadline) as database:
+            database.executemany("DELETE FROM records WHERE seq = ? AND address = ?", ids)
+
+    def find_records(self, prefixes: Sequence[bytes], deadline: float) -> list[list[RecordRow]]:
+        found: list[list[RecordRow]] = [[] for _ in prefixes]
+        with self._reader.use(deadline) as database:
+            for first in range(0, len(prefixes), _PREFIXES_PER_QUERY):
+                batch = list(enumerate(prefixes[first : first + _PREFIXES_PER_QUERY], first))
+                rows = database.execute(
+                    f"""SELECT seq, column1, address, version, key_id, sealed
+                    FROM (VALUES {",".join(["(?,?,?)"] * len(batch))})
+                    CROSS JOIN records ON address BETWEEN column2 AND column3""",
+                    [part for at, prefix in batch for part in (at, prefix, prefix + _AFTER_ANY_SUFFIX)],
+                )
+                for _, at, *row in sorted(rows, key=lambda row: row[0]):
+                    found[at].append(RecordRow(*row))
+        return found
+
+    def add_events(self, rows: Sequence[EventRow], deadline: float) -> None:
+        with self._transaction(deadline) as database:
+            database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def events_of(self, run_id: str, deadline: float) -> list[EventRow]:
+        with self._reader.use(deadline) as database:
+            select = f"SELECT {', '.join(EventRow._fields)} FROM events WHERE run_id = ? ORDER BY number"
+            return [EventRow(*row) for row in database.execute(select, (run_id,))]
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+
+def _key_ids(database: sqlite3.Connection) -> list[str]:
+    return [key_id for (key_id,) in database.execute("SELECT key_id FROM keys")]
+
+
+def _enter_wal_mode(database: sqlite3.Connection, deadline: float) -> None:
+    while True:
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # When two processes switch at once, SQLite fails one without waiting, to avoid a deadlock.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
