@@ -1,0 +1,31 @@
+"""Stops poisoned agent memory from turning into harmful tool calls.
+
+The names below are the whole public interface. Every submodule is private.
+"""
+
+from taintguard.errors import ContentError, GuardError, GuardWarning, LedgerError, NoRunError, PolicyError
+from taintguard.guard import Guard
+from taintguard.labels import Label
+from taintguard.memory import Profile, Read, Write
+from taintguard.policy import Decision
+from taintguard.redaction import Redactor
+from taintguard.run import Run
+from taintguard.tools import Blocked
+
+__all__ = [
+    "Blocked",
+    "ContentError",
+    "Decision",
+    "Guard",
+    "GuardError",
+    "GuardWarning",
+    "Label",
+    "LedgerError",
+    "NoRunError",
+    "PolicyError",
+    "Profile",
+    "Read",
+    "Redactor",
+    "Run",
+    "Write",
+]

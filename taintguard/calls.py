@@ -1,0 +1,174 @@
+"""Running one set of steps as sync or as async code, so that no rule is written twice.
+
+An intercepted call is a generator. It yields what must be done, is sent each `Outcome`, and returns its own.
+"""
+
+import asyncio
+import inspect
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import wrapt
+
+
+class Outcome(NamedTuple):
+    """An error travels as a value, because `StopIteration` cannot pass through a generator."""
+
+    value: Any = None
+    error: Exception | None = None
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Blocking(NamedTuple):
+    """Ledger work, which async code must not do on its event loop."""
+
+    work: Callable[[], Any]
+
+
+class Invoke(NamedTuple):
+    """The user's code. An awaitable that it returns is awaited, unless it is `keep`."""
+
+    work: Callable[[], Any]
+    enter: Callable[[], Callable[[], None]] = lambda: lambda: None
+    keep: object = None
+
+
+Steps = Generator[Blocking | Invoke, Outcome, Outcome]
+
+
+def is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def drive(steps: Steps) -> Any:
+    """Run `steps` here. If the user's code turns out to be async, return an awaitable for the rest."""
+    step = _advance(steps, None)
+    try:
+        while not isinstance(step, Outcome):
+            outcome = _perform(step)
+            if isinstance(step, Invoke) and _must_await(step, outcome):
+                rest = _finish(steps, step, outcome)
+                # A future runs whether or not it is awaited, so the caller gets one back.
+                return outcome.value.get_loop().create_task(rest) if asyncio.isfuture(outcome.value) else rest
+            step = _advance(steps, outcome)
+    except BaseException:
+        steps.close()
+        raise
+    return step.unwrap()
+
+
+async def drive_async(steps: Steps) -> Any:
+    return await _finish(steps, None, None)
+
+
+async def _finish(steps: Steps, step: Blocking | Invoke | None, outcome: Outcome | None) -> Any:
+    try:
+        while True:
+            if isinstance(step, Invoke) and outcome is not None and _must_await(step, outcome):
+                outcome = await _awaited(step, outcome.value)
+            following = _advance(steps, outcome)
+            if isinstance(following, Outcome):
+                return following.unwrap()
+            step = following
+            outcome = await _off_the_loop(step) if isinstance(step, Blocking) else _perform(step)
+    finally:
+        steps.close()
+
+
+def _advance(steps: Steps, outcome: Outcome | None) -> Blocking | Invoke | Outcome:
+    try:
+        return next(steps) if outcome is None else steps.send(outcome)
+    except StopIteration as done:
+        final: Outcome = done.value
+        return final
+
+
+def _perform(step: Blocking | Invoke) -> Outcome:
+    leave = step.enter() if isinstance(step, Invoke) else None
+    try:
+        return Outcome(step.work())
+    except Exception as error:
+        return Outcome(error=error)
+    finally:
+        if leave:
+            leave()
+
+
+def _must_await(step: Invoke, outcome: Outcome) -> bool:
+    value = outcome.value
+    return value is not step.keep and inspect.isawaitable(value) and not isinstance(value, AsyncIterator)
+
+
+async def _awaited(step: Invoke, awaitable: Awaitable[Any]) -> Outcome:
+    leave = step.enter()
+    try:
+        value = await awaitable
+    except Exception as error:
+        return Outcome(error=error)
+    finally:
+        leave()
+    return Outcome(value)
+
+
+async def _off_the_loop(step: Blocking) -> Outcome:
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:  # another event loop, such as Trio's
+        return _perform(step)
+    return await loop.run_in_executor(_threads(os.getpid()), _perform, step)
+
+
+@cache
+def _threads(process_id: int) -> ThreadPoolExecutor:
+    """Apart from the loop's own pool, which a busy ledger must not fill. A fork needs new threads."""
+    return ThreadPoolExecutor(max_workers=32, thread_name_prefix="taintguard-ledger")
+
+
+def is_stream(value: object) -> bool:
+    return isinstance(value, Iterator | AsyncIterator)
+
+
+def is_end_of_stream(error: Exception | None) -> bool:
+    return isinstance(error, StopIteration | StopAsyncIteration)
+
+
+def relay(stream: Any, steps_for: Callable[[Callable[[], Any]], Steps]) -> Any:
+    """`stream`, with each advance run by `steps_for`. Nothing is held in between, so any task may close it."""
+    return (_AsyncRelay if isinstance(stream, AsyncIterator) else _SyncRelay)(stream, steps_for)
+
+
+class _Relay(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic only in its stubs
+    def __init__(self, stream: Any, steps_for: Callable[[Callable[[], Any]], Steps]) -> None:
+        super().__init__(stream)
+        self._self_steps_for = steps_for
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.__wrapped__, name)
+        if name in ("send", "throw"):
+            return lambda *args: drive(self._self_steps_for(partial(attribute, *args)))
+        if name in ("asend", "athrow"):
+            return lambda *args: drive_async(self._self_steps_for(partial(attribute, *args)))
+        return attribute
+
+
+class _SyncRelay(_Relay):
+    def __iter__(self) -> "_SyncRelay":
+        return self
+
+    def __next__(self) -> Any:
+        return drive(self._self_steps_for(self.__wrapped__.__next__))
+
+
+class _AsyncRelay(_Relay):
+    def __aiter__(self) -> "_AsyncRelay":
+        return self
+
+    def __anext__(self) -> Awaitable[Any]:
+        return drive_async(self._self_steps_for(self.__wrapped__.__anext__))

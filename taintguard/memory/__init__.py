@@ -1,0 +1,6 @@
+"""The user's own store, with labels kept on the way in and restored on the way out."""
+
+from taintguard.memory.profile import Profile, Read, Write
+from taintguard.memory.proxy import wrap
+
+__all__ = ["Profile", "Read", "Write", "wrap"]

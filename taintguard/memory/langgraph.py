@@ -1,0 +1,99 @@
+"""The profile of LangGraph's `BaseStore`. It works by shape, so LangGraph is never imported."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from taintguard.memory.method import ABSENT, Call, Found, Method, Reading, Save
+
+
+def is_langgraph_store(store: object) -> bool:
+    return _is_a(store, "BaseStore")
+
+
+def float_as_stored(number: float) -> float | None:
+    """Its SQL stores keep JSON, which has no NaN or infinity."""
+    return number if math.isfinite(number) else None
+
+
+def _is_a(value: object, name: str) -> bool:
+    return any(
+        (kind.__module__, kind.__name__) == ("langgraph.store.base", name) for kind in type(value).__mro__
+    )
+
+
+def _key(namespace: Any, key: Any) -> list[Any]:
+    return [*namespace, str(key)]
+
+
+def _found(item: Any, asked: list[Any] | None = None) -> Found:
+    if not _is_a(item, "Item"):
+        return Found(item, [Reading(item, ABSENT)])
+    key = _key(item.namespace, item.key)
+    added = [key] if asked not in (None, key) else []
+    return Found([key, item.value], [Reading(item.value, asked or key, added)])
+
+
+class _Put(Method):
+    operation = "upsert_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        namespace, key, place = call.get(0, ["namespace"]), call.get(1, ["key"]), call.find(2, ["value"])
+        if place is None or namespace is ABSENT or key is ABSENT:
+            raise TypeError(f"{call.name}() takes a namespace, a key and a value")
+        if call.arguments[place] is not None:  # None deletes
+            call.arguments[place] = save(call.arguments[place], _key(namespace, key))
+        return True
+
+
+class _Get(Method):
+    operation = "search_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        return True
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return (
+            [] if result is None else [_found(result, _key(call.get(0, ["namespace"]), call.get(1, ["key"])))]
+        )
+
+
+class _Search(Method):
+    operation = "search_memory"
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return [_found(item) for item in result]
+
+
+class _Batch(Method):
+    def _ops(self, call: Call) -> list[Any]:
+        if (place := call.find(0, ["ops"])) is None:
+            raise TypeError(f"{call.name}() takes a list of operations")
+        ops = call.arguments[place] = list(call.arguments[place])
+        return ops
+
+    def operation_of(self, call: Call) -> str:
+        return "upsert_memory" if any(_is_a(op, "PutOp") for op in self._ops(call)) else "search_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        ops = self._ops(call)
+        for at, op in enumerate(ops):
+            if _is_a(op, "PutOp") and op.value is not None:
+                ops[at] = op._replace(value=save(op.value, _key(op.namespace, op.key)))
+        return False  # a search among them may hold a secret
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        found: list[Found] = []
+        for op, answer in zip(self._ops(call), result, strict=True):
+            if _is_a(op, "GetOp") and answer is not None:
+                found.append(_found(answer, _key(op.namespace, op.key)))
+            else:
+                found += map(_found, answer) if _is_a(op, "SearchOp") else Found.text_in(answer)
+        return found
+
+
+LANGGRAPH_METHODS: Mapping[str, Method] = {
+    prefix + name: method
+    for name, method in {"put": _Put(), "get": _Get(), "search": _Search(), "batch": _Batch()}.items()
+    for prefix in ("", "a")
+}

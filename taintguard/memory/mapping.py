@@ -1,0 +1,97 @@
+"""The profile of any mutable mapping: dict, shelve and the like."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from taintguard.memory.method import ABSENT, Call, Found, Method, Reading, Save
+from taintguard.memory.profile import Write, WriteMethod
+
+
+def _found(pairs: Iterable[tuple[Any, Any]], *, key_only: bool = False) -> list[Found]:
+    return [Found(key if key_only else [key, value], [Reading(value, key)], key_only) for key, value in pairs]
+
+
+class _Get(Method):
+    operation = "search_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        return True
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        if result is None or result is call.get(1, ["default"]):
+            return []
+        return [Found(result, [Reading(result, call.get(0, ["key"]))])]
+
+
+class _SetDefault(_Get):
+    def operation_of(self, call: Call) -> str:
+        return "search_memory" if call.get(0, ["key"]) in call.store else "upsert_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        key, place = call.get(0, ["key"]), call.find(1, ["default"])
+        if place is not None:
+            # Where the key is there, nothing is written, so no label may change.
+            default = call.arguments[place]
+            call.arguments[place] = scrub(default) if key in call.store else save(default, key)
+        return True
+
+
+class _Update(Method):
+    operation = "upsert_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        for place, value in call.arguments.items():
+            if isinstance(place, str):
+                call.arguments[place] = save(value, place)
+            else:
+                call.arguments[place] = {key: save(item, key) for key, item in dict(value).items()}
+        return True
+
+
+class _PopItem(_Get):
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return _found([result])
+
+
+class _Copy(_Get):
+    """`copy()` and `|`, whose result also holds the other operand's items."""
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        if not isinstance(result, Mapping):
+            return [] if result is NotImplemented else Found.text_in(result)
+        other = call.arguments.get(0, {})
+        return _found((key, value) for key, value in result.items() if other.get(key, ABSENT) is not value)
+
+
+class _Whole(_Get):
+    """A view of the whole store. It is of a snapshot, since a live one would show later items unlabelled."""
+
+    def __init__(self, view: Callable[[dict[Any, Any]], Any], *, key_only: bool = False) -> None:
+        self._view = view
+        self._key_only = key_only
+
+    def invoke(self, call: Call) -> Any:
+        return dict(call.store.items())
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        # A key is its writer's text too, and only the item's record can say who that was.
+        return _found(result.items(), key_only=self._key_only)
+
+    def present(self, result: Any) -> Any:
+        return self._view(result)
+
+
+MAPPING_METHODS: Mapping[str, Method] = {
+    "__setitem__": WriteMethod(Write(content=1, key=0)),
+    "setdefault": _SetDefault(),
+    **dict.fromkeys(["update", "__ior__"], _Update()),
+    **dict.fromkeys(["__getitem__", "get", "pop"], _Get()),
+    **dict.fromkeys(["copy", "__or__", "__ror__"], _Copy()),
+    "popitem": _PopItem(),
+    "items": _Whole(dict.items),
+    "values": _Whole(dict.values),
+    "keys": _Whole(dict.keys, key_only=True),
+    "__iter__": _Whole(iter, key_only=True),
+    "__reversed__": _Whole(reversed, key_only=True),
+}
+DICT_METHODS: Mapping[str, Method] = {"__str__": _Whole(str)}

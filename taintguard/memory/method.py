@@ -1,0 +1,119 @@
+"""What the guard needs to know about one method of a store."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Final, NamedTuple
+
+from taintguard.values.content import holds_text
+
+ABSENT: Final = object()
+
+# Takes content and its key, and returns the content to store in its place.
+Save = Callable[[Any, Any], Any]
+
+
+class Parameters(NamedTuple):
+    """A method's named parameters in order, and how many can be given by position."""
+
+    names: tuple[str, ...] = ()
+    positional: int = 0
+    is_open: bool = True  # it takes **kwargs, or has no signature to read
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Parameters":
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            return cls()
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return cls(
+            names=tuple(p.name for p in named),
+            positional=sum(p.kind is not p.KEYWORD_ONLY for p in named),
+            is_open=any(p.kind is p.VAR_KEYWORD for p in parameters),
+        )
+
+
+class Call:
+    """One call of a store's method. Its arguments can be replaced before it is made."""
+
+    def __init__(
+        self, store: Any, name: str, parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        self.store = store
+        self.name = name
+        self._parameters = parameters
+        self.arguments: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+
+    def find(self, parameter: int | str, usual_names: Iterable[str] = ()) -> int | str | None:
+        """Where in `arguments` a parameter is. `usual_names` are tried if the signature does not name it."""
+        names = self._parameters.names
+        places: list[int | str] = [parameter]
+        if isinstance(parameter, int):
+            places += names[parameter : parameter + 1] or usual_names
+        elif parameter in names[: self._parameters.positional]:
+            places.append(names.index(parameter))
+        return next((place for place in places if place in self.arguments), None)
+
+    def get(self, parameter: int | str | None, usual_names: Iterable[str] = ()) -> Any:
+        place = None if parameter is None else self.find(parameter, usual_names)
+        return ABSENT if place is None else self.arguments[place]
+
+    def make(self) -> Any:
+        args = [value for place, value in self.arguments.items() if isinstance(place, int)]
+        kwargs = {place: value for place, value in self.arguments.items() if isinstance(place, str)}
+        return getattr(self.store, self.name)(*args, **kwargs)
+
+
+class Reading(NamedTuple):
+    """One way to take an entry apart: the item as it was written, and what came with it."""
+
+    content: Any
+    key: Any = ABSENT
+    added: Sequence[Any] = ()
+    added_unless_keyed: Sequence[Any] = ()  # an id that only a record of that key can vouch for
+
+
+class Found(NamedTuple):
+    """One entry of a result. The first reading with a record counts; with none, `shown` is unknown."""
+
+    shown: Any
+    readings: Sequence[Reading] = ()
+    key_only: bool = False  # the caller gets the key but not the content
+
+    @classmethod
+    def text_in(cls, result: object) -> "list[Found]":
+        """Text that is no item, so that it can have no record."""
+        return [cls(result)] if holds_text(result) else []
+
+
+class Method:
+    """A method that the profile does not know: the call is untouched, and text it returns is unknown."""
+
+    operation: str | None = None  # its span's name
+    is_awaitable = False
+
+    def operation_of(self, call: Call) -> str | None:
+        return self.operation
+
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        """Pass each item that the call writes through `save`, and what is stored beside it through `scrub`.
+
+        Returns whether the arguments are now free of secrets, or hold only a key.
+        """
+        return False
+
+    def invoke(self, call: Call) -> Any:
+        return call.make()
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return Found.text_in(result)
+
+    def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
+        return Found.text_in(entry)
+
+    def present(self, result: Any) -> Any:
+        """What the caller gets."""
+        return result
+
+
+UNDESCRIBED: Final = Method()

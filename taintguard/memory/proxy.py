@@ -1,0 +1,102 @@
+"""The proxy that stands in for a store, and the choice of its profile."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from functools import cache
+from typing import Any
+
+import wrapt
+
+from taintguard import context
+from taintguard.calls import drive, drive_async, is_async
+from taintguard.memory.intercept import intercept
+from taintguard.memory.langgraph import LANGGRAPH_METHODS, float_as_stored, is_langgraph_store
+from taintguard.memory.mapping import DICT_METHODS, MAPPING_METHODS
+from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters
+from taintguard.memory.profile import DEFAULT_METHODS, Profile, Write, method_for
+from taintguard.memory.store import Store
+from taintguard.state import Services
+
+# Python looks these up on the type, past `__getattr__`. Each can carry content, or hand out the bare store.
+_OPERATORS = (
+    *("__getitem__", "__setitem__", "__iter__", "__reversed__", "__next__", "__aiter__", "__anext__"),
+    *("__call__", "__enter__", "__aenter__", "__bytes__"),
+    *("__or__", "__ror__", "__ior__", "__add__", "__radd__", "__iadd__"),
+)
+
+
+def wrap(services: Services, store: Any, name: str, profile: Profile | None) -> Any:
+    if isinstance(store, _MemoryProxy):
+        raise ValueError("this store is wrapped already; pass the store itself, not its proxy")
+    if store is None or isinstance(store, type | str | bytes):
+        raise TypeError("guard.memory takes a store: an object such as a dict, not its class, name or path")
+    methods = dict(DEFAULT_METHODS)
+    floats = None
+    if is_langgraph_store(store):
+        methods |= LANGGRAPH_METHODS
+        floats = float_as_stored
+    elif isinstance(store, MutableMapping):
+        methods |= {**MAPPING_METHODS, **(DICT_METHODS if isinstance(store, dict) else {})}
+    if profile is not None:
+        methods |= _described(store, profile)
+    return _proxy_class(_operators_of(type(store)))(store, Store(services, name, floats), methods)
+
+
+def _described(store: object, profile: Profile) -> dict[str, Method]:
+    """A misspelt profile would leave the real method unguarded, so it is an error."""
+    if not isinstance(profile, Profile):
+        raise TypeError(f"profile must be a Profile, not a {type(profile).__name__}")
+    for name, description in profile._methods.items():
+        if not callable(function := getattr(store, name, None)):
+            raise ValueError(f"the profile describes {name}(), but {type(store).__name__} has no such method")
+        parameters = Parameters.of(function)
+        content = description.content if isinstance(description, Write) else None
+        for named in (content, description.key if description else None):
+            if isinstance(named, str) and named not in parameters.names and not parameters.is_open:
+                known = ", ".join(parameters.names) or "none"
+                raise ValueError(f"the profile names '{named}', but the parameters of {name}() are: {known}")
+    return {name: method_for(description) for name, description in profile._methods.items()}
+
+
+class _MemoryProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic only in its stubs
+    # wrapt keeps `_self_` attributes on the proxy, and sets any other on the store.
+    def __init__(self, wrapped: Any, store: Store, methods: Mapping[str, Method]) -> None:
+        super().__init__(wrapped)
+        self._self_store = store
+        self._self_methods = methods
+        self._self_parameters: dict[str, Parameters] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.__wrapped__, name)
+        if not callable(attribute) or isinstance(attribute, type):
+            return attribute
+        return wrapt.FunctionWrapper(
+            attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
+        )
+
+    def _self_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function = getattr(self.__wrapped__, name)
+        if name not in self._self_parameters:
+            self._self_parameters[name] = Parameters.of(function)
+        method = self._self_methods.get(name, UNDESCRIBED)
+        call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs)
+        steps = intercept(self._self_store, method, call, self, context.current_run())
+        return drive_async(steps) if method.is_awaitable or is_async(function) else drive(steps)
+
+
+def _operators_of(kind: type) -> tuple[str, ...]:
+    defined = {name for base in kind.__mro__[:-1] for name, value in vars(base).items() if value is not None}
+    shows_content = not defined.isdisjoint(["__str__", "__repr__"])
+    return (*(name for name in _OPERATORS if name in defined), *["__str__"] * shows_content)
+
+
+@cache
+def _proxy_class(operators: tuple[str, ...]) -> type[_MemoryProxy]:
+    """Only the operators that the store has, so that the proxy looks no more iterable or callable than it."""
+
+    def forward(name: str) -> Callable[..., Any]:
+        return lambda self, /, *args, **kwargs: self._self_call(name, args, kwargs)
+
+    members = {name: forward(name) for name in operators}
+    if "__str__" in operators:
+        members["__format__"] = lambda self, spec: format(str(self), spec)
+    return type("MemoryProxy", (_MemoryProxy,), members)

@@ -1,0 +1,154 @@
+"""What a run knows: its label, where it saw each value, and what it has handed to tools."""
+
+import itertools
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from taintguard.errors import ContentError, report
+from taintguard.labels import NOTHING_READ, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of
+from taintguard.ledger import Ledger
+from taintguard.ledger.events import Event
+from taintguard.ledger.records import Claim, new_id, now
+from taintguard.policy import Policy
+from taintguard.redaction import Redactor
+from taintguard.telemetry import Telemetry
+from taintguard.values.content import leaves_seen
+from taintguard.values.echo import Echo, Supplied
+from taintguard.values.index import ValueIndex
+from taintguard.values.phrases import Source
+from taintguard.values.places import locate, restore
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Services:
+    """The parts of one guard."""
+
+    policy: Policy
+    ledger: Ledger
+    redactor: Redactor
+    redacts_writes: bool
+    telemetry: Telemetry
+    require_run: bool
+
+
+class Family:
+    """What an outermost run shares with the runs nested in it. Origins are as `principal` sees them."""
+
+    def __init__(self, principal: str | None) -> None:
+        self.principal = principal
+        self.lock = threading.RLock()
+        self.index = ValueIndex()
+        self.passed = Supplied()  # the arguments of calls made while influenced
+        self.recalled: list[Sequence[str] | None] = []  # each read from memory; None if it was unreadable
+
+
+class RunState:
+    def __init__(
+        self,
+        services: Services,
+        *,
+        agent: str | None = None,
+        principal: str | None = None,
+        session: str | None = None,
+        parent: "RunState | None" = None,
+    ) -> None:
+        self.id = new_id()
+        self.services = services
+        self.agent = agent
+        self.principal: str | None = principal or (parent.principal if parent else None)
+        self.session: str | None = session or (parent.session if parent else None)
+        self.family: Family = parent.family if parent else Family(self.principal)
+        self._parent = parent
+        self._event_numbers = itertools.count()
+        self._has_read = False
+        self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
+        self._origins: set[str] = set()
+        self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
+        if parent:
+            with self.family.lock:
+                if parent._has_read:
+                    self._join(services.policy.retold(parent.label, parent.principal, self.principal))
+        who = {"agent": agent, "principal": self.principal, "session": self.session}
+        self.log("start", {**who, "parent": parent.id if parent else None})
+
+    @property
+    def influenced(self) -> bool:
+        return not self._trusted
+
+    @property
+    def label(self) -> Label:
+        with self.family.lock:
+            if self._label is None:
+                self._label = Label(self._trusted, self._internal, frozenset(self._origins))
+            return self._label
+
+    def trace(self, value: str) -> Provenance:
+        with self.family.lock:
+            return self.family.index.trace(value).retold(self.family.principal, self.principal)
+
+    def log(self, kind: str, details: dict[str, Any], values: Sequence[str] = ()) -> None:
+        self.services.ledger.events.add(
+            Event(self.id, next(self._event_numbers), now(), kind, details, values)
+        )
+
+    def absorb(self, label: Label) -> None:
+        """Mix `label` into this run and every run around it."""
+        with self.family.lock:
+            run = self
+            run._join(label)
+            while run._parent:
+                label = self.services.policy.retold(label, run.principal, run._parent.principal)
+                run = run._parent
+                run._join(label)
+
+    def _join(self, label: Label) -> None:
+        trusted = label.trusted and (self._trusted or not self._has_read)
+        internal = label.internal or (self._internal and self._has_read)
+        if (trusted, internal) != (self._trusted, self._internal) or not label.origins <= self._origins:
+            self._trusted, self._internal, self._label = trusted, internal, None
+            self._origins |= label.origins
+        self._has_read = True
+
+    def observe(
+        self, content: object, origin: str, policy: Policy, echo: Echo | None = None
+    ) -> list[str] | None:
+        """Take in `content`, and return its leaves. Past a limit it counts as unknown, and they are None."""
+        self.absorb(policy.label_of(origin))
+        try:
+            leaves = leaves_seen(content)
+        except ContentError as error:
+            self.absorb(UNKNOWN_LABEL)
+            report(f"Content from '{kind_of(origin)}' counts as unknown: {error}.")
+            return None
+        provenance = policy.provenance_of(origin).retold(self.principal, self.family.principal)
+        with self.family.lock:
+            self.family.index.add(leaves, Source(provenance, echo))
+        return leaves
+
+    def recall_unknown(self, content: object) -> None:
+        """Memory returned this with no proof of origin."""
+        leaves = self.observe(content, UNKNOWN, self.services.policy)
+        self.family.recalled.append(leaves)
+
+    def recall(self, leaves: Sequence[str], label: Label, claims: Sequence[Claim]) -> None:
+        """Memory returned an item whose values `claims` name."""
+        with self.family.lock:
+            self.absorb(label)
+            self.family.recalled.append(leaves)
+            for claim in claims:
+                self.family.index.later(
+                    partial(restore, leaves, partial(claim.places_for, self.family.principal))
+                )
+
+    def claim(self, leaves: Sequence[str]) -> Claim:
+        """What this run can say of an item that it writes."""
+        with self.family.lock:
+            places = locate(leaves, self.family.index)
+            label = self.label
+        if self.principal != self.family.principal:
+            retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)
+            places = [place._replace(provenance=new) for place, new in zip(places, retold, strict=True)]
+        return Claim.of(self.principal, label, places)

@@ -1,0 +1,5 @@
+"""OpenTelemetry spans, through the API alone."""
+
+from taintguard.telemetry.spans import Span, Telemetry
+
+__all__ = ["Span", "Telemetry"]
