@@ -1,0 +1,3 @@
+from taintguard.cli import main
+
+raise SystemExit(main())
