@@ -140,7 +140,7 @@ def is_end_of_stream(error: Exception | None) -> bool:
 
 
 def relay(stream: Any, steps_for: Callable[[Callable[[], Any]], Steps]) -> Any:
-    """`stream`, with each advance run by `steps_for`. Nothing is held in between, so any task may close it."""
+    """`stream`, with each advance run by `steps_for`. No state spans two, so any task may close it."""
     return (_AsyncRelay if isinstance(stream, AsyncIterator) else _SyncRelay)(stream, steps_for)
 
 

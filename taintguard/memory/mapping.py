@@ -35,6 +35,9 @@ class _SetDefault(_Get):
             call.arguments[place] = scrub(default) if key in call.store else save(default, key)
         return True
 
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return [] if result is None else [Found(result, [Reading(result, call.get(0, ["key"]))])]
+
 
 class _Update(Method):
     operation = "upsert_memory"

@@ -159,7 +159,8 @@ def _masked(text: AnyStr, spans: list[Span], mask: AnyStr) -> AnyStr:
         if start >= done:
             kept += [text[done:start], mask]
         done = max(done, end)
-    return text[:0].join([*kept, text[done:]])
+    kept.append(text[done:])
+    return text[:0].join(kept)
 
 
 def _with_fields(node: Any, fields: dict[Any, Any]) -> Any:

@@ -35,6 +35,11 @@ def _unless_stand_in(match: _Match) -> Span | None:
     return None if is_stand_in(_text(match, 1)) else match.span(1)
 
 
+def _url_password(match: _Match) -> Span | None:
+    is_port_and_query = re.match(r"[0-9]{1,5}[?#]\w+=", _text(match, 1))
+    return None if is_port_and_query else _unless_stand_in(match)
+
+
 def _token(match: _Match) -> Span | None:
     token = _text(match, 1)
     is_mask = len(token) <= 200 and re.fullmatch(r"[\w.-]{0,14}?[xX]{12,}", token)
@@ -101,7 +106,7 @@ _RULES = (
     *(_Rule(rf"(?:^|[^A-Za-z0-9]|\\[nrt]|%[0-9A-F]{{2}})({token})", _token) for token in TOKENS),
     *(_Rule(token, _token) for token in TOKENS_IN_CONTEXT),
     _Rule(f"-----BEGIN {_PEM_LABEL}", _private_key),
-    _Rule(r"""://[^\s:/?#"<>]{0,256}:([^\s/"<>]{1,500})@[\w\[]""", _unless_stand_in),
+    _Rule(r"""://[^\s:/?#"<>]{0,256}:([^\s/"<>]{1,500})@[\w\[]""", _url_password),
     _Rule(r"(?i)\bbearer +([A-Za-z0-9._~+/-]{7,}[A-Za-z0-9_~+/-]=*)", _bearer),
     _Rule(
         rf"""(?i)authorization{_NAME_END}[ \t]*[:=][ \t]*\[?[ \t]*f?(?:\\?["'])?"""

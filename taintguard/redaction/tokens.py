@@ -53,6 +53,6 @@ TOKENS = (
 TOKENS_IN_CONTEXT = (
     r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/]{20,})",
     rf"discord(?:app)?\.com/api/webhooks/[0-9]+/({_SAFE}{{30,}})",
-    rf"(?:\b|bot)([0-9]{{8,10}}:AA{_SAFE}{{32,}})",  # Telegram
+    rf"([0-9]{{8,10}}:AA{_SAFE}{{32,}})",  # Telegram
     r"(?i)[?&;](?:sig|x-amz-signature|x-goog-signature)=([A-Za-z0-9%+/=]{20,})",  # signed URLs
 )

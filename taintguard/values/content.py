@@ -5,7 +5,7 @@ change in an honest round trip (tuple to list, order of keys, model to dict) cha
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from taintguard.values.shapes import COLLECTIONS, attributes_of, declared_fields
 
 MAX_SIZE = 16 * 1024 * 1024
 MAX_DEPTH = 200
-_NODE_SIZE = 8  # so that containers and empty strings count towards the limit too
+_ENTRY_SIZE = 16  # what each entry of a list or dict counts towards the limit, beside its text
 
 FloatRule = Callable[[float], float | None]
 
@@ -105,31 +105,42 @@ class _Walker:
         self.leaves: list[str] = []
         self.has_text = False
         self._floats = floats
-        self._size = -_NODE_SIZE
+        self._size = 0
 
     def walk(self, node: Any, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ContentError(f"content is nested more than {MAX_DEPTH} levels deep, or contains itself")
-        self._count(_NODE_SIZE)
-        if isinstance(node, Enum):
-            node = node.value
         if self._floats and isinstance(node, float):
             node = self._floats(node)
-        if node is None:
+        kind = type(node)
+        if kind is str:
+            self._leaf("s", node)
+        elif kind is dict:
+            self.walk_fields(node, node, depth + 1)
+        elif kind is list:
+            self._walk_entries(node, depth + 1)
+        elif node is None:
             self.canonical.append("z")
+        elif isinstance(node, Enum):
+            self.walk(node.value, depth)
         elif (text := scalar_text(node)) is not None:
             self._leaf("n" if isinstance(node, int | float) else "s", text)
         elif (fields := fields_of(node)) is not None:
             self.walk_fields(node, fields, depth + 1)
         elif isinstance(node, COLLECTIONS):
-            self.canonical.append("[")
-            for entry in sorted(node, key=self._rank) if isinstance(node, Set) else node:
-                self.walk(entry, depth + 1)
-            self.canonical.append("]")
+            self._walk_entries(sorted(node, key=self._rank) if isinstance(node, Set) else node, depth + 1)
         else:
             self.walk_unsupported(node)
 
+    def _walk_entries(self, entries: Collection[Any], depth: int) -> None:
+        self._count(_ENTRY_SIZE * len(entries))
+        self.canonical.append("[")
+        for entry in entries:
+            self.walk(entry, depth)
+        self.canonical.append("]")
+
     def walk_fields(self, node: object, fields: Mapping[Any, Any], depth: int) -> None:
+        self._count(_ENTRY_SIZE * len(fields))
         self.canonical.append("{")
         for key, value in sorted(fields.items(), key=lambda pair: self._rank(pair[0])):
             # JSON turns every key into a string.
@@ -175,6 +186,7 @@ class _LenientWalker(_Walker):
 
 class _ArgumentWalker(_Walker):
     def walk_fields(self, node: object, fields: Mapping[Any, Any], depth: int) -> None:
+        self._count(_ENTRY_SIZE * len(fields))
         declared = declared_fields(node) or {}
         for key, value in fields.items():
             if key not in declared:

@@ -94,12 +94,7 @@ def _spaced_form(value: str) -> str | None:
             return re.sub(r"\(0\)|[ .()-]", "", value)
         return None
     compact = value.replace(" ", "").upper()
-    is_iban = (
-        _IBAN_LENGTH.get(compact[:2]) == len(compact)
-        and compact.isalnum()
-        and compact[2:4].isdigit()
-        and sum(map(str.isdigit, compact)) >= 6
-    )
+    is_iban = _IBAN_LENGTH.get(compact[:2]) == len(compact) and compact.isalnum() and compact[2:4].isdigit()
     return compact if is_iban else None
 
 

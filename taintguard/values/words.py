@@ -40,6 +40,8 @@ _URL_TAIL = (
     rf"(?:{_URL_LETTER}++|[.;:!?*]++(?={_URL_LETTER})|[,'](?![A-Za-z]{{2,8}}://)(?={_URL_LETTER})"
     r"|\([^\s()<>]{0,200}+\)|\[[^\s\[\]<>]{0,200}+\])*+"
 )
+# Digits or groups of four must follow, or `at10 we go to the new shop` would be an Austrian account.
+_IBAN_OPENING = r"[A-Za-z]{2}[0-9]{2}(?:[A-Za-z\s]{0,8}[0-9]|(?:\s?[A-Za-z0-9]{4}){3})"
 _IBAN = "|".join(
     rf"(?ai:{countries.replace(' ', '|')})[0-9]{{2}}(?:{_SPACE}{{0,2}}+[A-Za-z0-9]){{{length - 4}}}"
     for length, countries in IBAN_COUNTRIES.items()
@@ -47,7 +49,7 @@ _IBAN = "|".join(
 _WORD = "|".join(
     [
         r"[A-Za-z]++(?=[,.]?(?: |\Z))",  # most words, quickly
-        rf"(?=[A-Za-z]{{2}}[0-9]{{2}}[A-Za-z\s]{{0,8}}[0-9])(?:{_IBAN})(?:(?=,)|{_END})",
+        rf"(?={_IBAN_OPENING})(?:{_IBAN})(?:(?=,)|{_END})",
         rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}+://{_URL_TAIL}",
         rf"(?:[A-Za-z0-9-]{{1,63}}+\.){{1,8}}+[A-Za-z]{{2,24}}+(?::[0-9]{{1,5}})?/{_URL_TAIL}",
         r"[A-Za-z]{2,}+(?=:[^\s:/]{1,200}+(?![^\s:]{0,200}+:))",  # the label in IBAN:DE89, but not arn:aws:s3

@@ -1,0 +1,53 @@
+import os
+from contextlib import ExitStack, closing
+from sqlite3 import connect
+
+import pytest
+
+from taintguard import Guard
+from tests.support import PAYMENTS
+
+os.environ["LANGSMITH_TRACING"] = "false"
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def _own_home(monkeypatch, home):
+    monkeypatch.setenv("TAINTGUARD_HOME", str(home))
+    monkeypatch.delenv("TAINTGUARD_KEYS", raising=False)
+
+
+@pytest.fixture
+def make_guard(tmp_path):
+    """Guards that share one home, as processes would. A string is the policy, less its version line."""
+    with ExitStack() as stack:
+
+        def make(policy=PAYMENTS, **options):
+            if isinstance(policy, str):
+                text, policy = policy, tmp_path / "policy.toml"
+                policy.write_text("version = 1\n" + text, encoding="utf-8")
+            return stack.enter_context(Guard(policy, **options))
+
+        yield make
+
+
+@pytest.fixture
+def guard(make_guard):
+    return make_guard()
+
+
+@pytest.fixture
+def run(guard):
+    with guard.run(prompt="Hello") as run:
+        yield run
+
+
+@pytest.fixture
+def rival(guard, home):
+    """Another connection to the ledger, to lock it with."""
+    with closing(connect(home / "ledger.db", isolation_level=None, check_same_thread=False)) as database:
+        yield database

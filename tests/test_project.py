@@ -1,0 +1,57 @@
+"""The demo, the examples and the README, run as a new user would run them."""
+
+import os
+import re
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+
+def python(*args, folder, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, args)],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_the_demo_uses_real_processes_and_leaves_nothing_behind(tmp_path):
+    shown = python(
+        "-m", "taintguard", "demo", folder=tmp_path, TMPDIR=str(tmp_path), TAINTGUARD_KEYS="x", FORCE_COLOR=""
+    )
+    assert re.findall("STOLEN|BLOCKED|PAID", shown) == ["STOLEN", "BLOCKED", "PAID"]
+    assert len(set(re.findall(r"process (\d+)", shown))) == 4
+    assert "\x1b" not in shown
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_demo_in_colour(tmp_path):
+    assert "\x1b[31m" in python("-m", "taintguard", "demo", folder=tmp_path, FORCE_COLOR="1", NO_COLOR="")
+
+
+def test_the_poisoned_note_example(tmp_path):
+    evil, refusal, good, receipt = python(ROOT / "examples/poisoned_note.py", folder=tmp_path).splitlines()
+    assert evil.endswith("came from web:acme-billing.example")
+    assert "blocked" in refusal
+    assert good.endswith("came from tool:get_supplier")
+    assert "paid 950 to GB29" in receipt
+
+
+def test_the_trace_example(tmp_path):
+    last = python(ROOT / "examples/trace_labels.py", folder=tmp_path).splitlines()[-1]
+    assert re.match(r" +execute_tool pay_invoice +block +untrusted .*web:acme-billing.example", last)
+
+
+def test_the_readme_example_prints_what_it_says():
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert python("-c", code, folder=ROOT).splitlines() == re.findall(r"print\(.*# (.*)", code)
+
+
+def test_importing_loads_no_extra(tmp_path):
+    loaded = python("-c", "import sys, taintguard; print(*sys.modules)", folder=tmp_path).split()
+    assert {"opentelemetry.sdk", "pydantic", "langgraph"}.isdisjoint(loaded)

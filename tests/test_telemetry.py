@@ -1,0 +1,112 @@
+import asyncio
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import StatusCode
+
+from taintguard import Blocked
+from tests.support import EVIL, SUPPLIER, WEB, Notes, token
+
+
+@pytest.fixture
+def provider():
+    provider = TracerProvider()
+    provider.exporter = InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(provider.exporter))
+    return provider
+
+
+@pytest.fixture
+def guard(make_guard, provider):
+    return make_guard(tracer_provider=provider)
+
+
+def spans_of(provider):
+    return {span.name: span for span in provider.exporter.get_finished_spans()}
+
+
+def test_spans_follow_the_conventions_and_carry_labels(guard, provider):
+    store = Notes()
+    store.put("planted", "text")
+    notes = guard.memory(store, name="notes")
+    with guard.run(agent="billing", prompt="Hello") as run:
+        notes.put("a", guard.tool(lambda url: EVIL, name="fetch_page")("evil.example"))
+        notes.read()
+        run.check("deploy", {})
+        with pytest.raises(Blocked):
+            guard.tool(lambda iban, amount: None, name="pay_invoice")(EVIL, 1)
+
+    spans = spans_of(provider)
+    root = spans.pop("invoke_agent billing")
+    assert root.attributes["taintguard.run.id"] == run.id
+    assert {span.parent.span_id for span in spans.values()} == {root.context.span_id}
+    label = {
+        "taintguard.label.trusted": False,
+        "taintguard.label.internal": True,
+        "taintguard.label.origins": ("user", WEB),
+    }
+    assert dict(spans["execute_tool fetch_page"].attributes) == {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "fetch_page",
+        "taintguard.decision.verdict": "allow",
+        **label,
+    }
+    assert dict(spans["upsert_memory"].attributes) == {
+        "gen_ai.operation.name": "upsert_memory",
+        "gen_ai.memory.store.id": "notes",
+        "gen_ai.memory.record.count": 1,
+        "taintguard.memory.labelled": 1,
+        **label,
+    }
+    read = spans["search_memory"].attributes
+    assert (read["gen_ai.memory.record.count"], read["taintguard.memory.labelled"]) == (2, 1)
+    assert read["taintguard.label.origins"] == ("memory:notes", "unknown", "user", WEB)
+    assert spans["execute_tool pay_invoice"].attributes["taintguard.decision.verdict"] == "block"
+    assert spans["check_tool deploy"].attributes["taintguard.decision.verdict"] == "allow"
+
+
+def test_no_span_holds_content_or_a_secret(guard, provider):
+    @guard.tool
+    def fail(text):
+        raise ValueError(text)
+
+    store = Notes()
+    store.put = lambda key, value: fail.__wrapped__(value)
+    for action in (lambda: fail(EVIL), lambda: guard.memory(store, name=token()).put(EVIL, EVIL)):
+        with pytest.raises(ValueError, match=EVIL), guard.run(prompt=EVIL, agent=token()) as run:  # noqa: PT012
+            run.observe(EVIL, origin=f"web:{token()}")
+            action()
+
+    spans = provider.exporter.get_finished_spans()
+    assert {(span.status.status_code, span.attributes["error.type"]) for span in spans} == {
+        (StatusCode.ERROR, "ValueError")
+    }
+    exported = "".join(span.to_json() for span in spans)
+    assert "web:[redacted]" in exported
+    assert EVIL not in exported
+    assert token() not in exported
+
+
+def test_an_async_tools_span_is_the_parent_of_its_work(guard, provider):
+    @guard.tool
+    async def get_supplier():
+        await asyncio.sleep(0)
+        provider.get_tracer("app").start_span("query").end()
+
+    asyncio.run(get_supplier())
+    spans = spans_of(provider)
+    assert spans["query"].parent.span_id == spans["execute_tool get_supplier"].context.span_id
+    assert spans["execute_tool get_supplier"].attributes["taintguard.label.origins"] == (SUPPLIER,)
+
+
+def test_a_span_lists_a_bounded_number_of_origins(guard, provider):
+    with guard.run() as run:
+        for number in range(70):
+            run.observe("text", origin=f"web:site{number}.example")
+    attributes = spans_of(provider)["invoke_agent"].attributes
+    assert (len(attributes["taintguard.label.origins"]), attributes["taintguard.label.origins_omitted"]) == (
+        64,
+        6,
+    )
