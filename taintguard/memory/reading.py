@@ -111,7 +111,7 @@ def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> L
     run.recall(leaves, label, claims)
 
     added = [*match.reading.added, *(() if match.proof.by_key else match.reading.added_unless_keyed)]
-    if holds_text(added):
+    if added and holds_text(added):
         run.recall_unknown(added)
         return mix([label, UNKNOWN_LABEL])
     return label

@@ -1,19 +1,23 @@
 """No trust from an echo: which words of a result the run itself supplied."""
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
+from operator import add
 from typing import Protocol
 
 from taintguard.values.disguises import RUN, squash, unveil
 from taintguard.values.forms import normal_form, number_form, read_form
-from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, split
+from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, offsets, split
 
 _NUMERAL = re.compile(r"(?<![0-9A-Za-z])[0-9]++(?:[.,'_ ][0-9]++)*+(?:[eE][-+]?[0-9]{1,2})?|[0-9]{3,}+")
 _URL_DRESSING = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?", re.IGNORECASE)
-# A value this long is an echo even as part of a longer word: a tool may have cut the argument short.
+# A value this long is an echo even as the start of a longer word: a tool may have cut the argument short.
 _UNMISTAKABLE = 12
+_JOINED_WORDS = 4
+_SORTED_BY = 64  # bytes
 
 
 class Echo(Protocol):
@@ -43,7 +47,7 @@ class MutedWords:
 class Supplied:
     """A growing log of texts that a run handed to tools, searched without regard to spelling."""
 
-    __slots__ = ("_batches", "_edges", "_ends", "_first_batch", "_letters", "_unreadable_from")
+    __slots__ = ("_batches", "_edges", "_ends", "_first_batch", "_letters", "_runs", "_unreadable_from")
 
     def __init__(self) -> None:
         self._batches: list[Sequence[str]] = []
@@ -51,6 +55,7 @@ class Supplied:
         self._first_batch: dict[str, int] = {}  # by squashed word or number
         self._letters = bytearray()  # every run of letters and digits, end to end
         self._edges = bytearray()  # 1 where a run starts
+        self._runs: list[tuple[bytes, int]] = []  # sorted: the letters from each run's start on, and where
         self._ends: list[int] = []  # of each indexed batch, in `_letters`
 
     def __len__(self) -> int:
@@ -58,25 +63,36 @@ class Supplied:
 
     def add(self, leaves: Sequence[str] | None) -> None:
         """Log one batch. None is a batch that could not be read, and so may have held anything."""
+        if leaves is not None and not leaves:
+            return
         if leaves is None and self._unreadable_from is None:
             self._unreadable_from = len(self)
         self._batches.append(leaves or ())
 
-    def holds_word(self, spelling: str, batches: int) -> bool:
-        """Whether one of the first `batches` has this as a word."""
+    def words_among(self, spellings: Set[str], batches: int) -> Set[str]:
+        """Those of `spellings` that one of the first `batches` has as a word."""
         if self._unreadable_from is not None and self._unreadable_from < batches:
-            return True
-        while len(self._ends) < batches:
-            self._index_next_batch()
-        return self._first_batch.get(spelling, batches) < batches
+            return spellings
+        if len(self._ends) < batches:
+            while len(self._ends) < len(self._batches):
+                self._index_next_batch()
+            self._runs.sort()
+        first_batch = self._first_batch
+        return {each for each in spellings if each in first_batch and first_batch[each] < batches}
 
     def holds_letters(self, spelling: str, batches: int) -> bool:
-        """As `holds_word`, whatever stood between the letters."""
-        if self.holds_word(spelling, batches):
+        """Whether one of the first `batches` has these letters and digits, whatever stood between them."""
+        if self.words_among({spelling}, batches):
             return True
-        needle, end, at = spelling.encode(), self._ends[batches - 1], -1
-        while needle and (at := self._letters.find(needle, at + 1, end)) >= 0:
-            if len(needle) >= _UNMISTAKABLE or (self._edges[at] and self._edges[at + len(needle)]):
+        needle, end = spelling.encode(), self._ends[batches - 1]
+        opening = needle[:_SORTED_BY]
+        for place in range(bisect_left(self._runs, (opening,)), len(self._runs)):
+            letters, start = self._runs[place]
+            if not needle or not letters.startswith(opening):
+                break
+            if needle != opening:
+                return self._letters.find(needle, 0, end) >= 0
+            if start < end and (len(needle) >= _UNMISTAKABLE or self._edges[start + len(needle)]):
                 return True
         return False
 
@@ -84,15 +100,16 @@ class Supplied:
         batch = len(self._ends)
         leaves = self._batches[batch]
         unveiled = [plain for leaf in leaves if (plain := unveil(leaf)) != leaf]
+        encoded: list[bytes] = []
         for text in (*leaves, *unveiled):
             runs = RUN.findall(text.casefold())
             for spelling in {*runs, *_spellings_in(text)}:
                 self._first_batch.setdefault(spelling, batch)
-            encoded = [run.encode() for run in runs]
-            self._letters += b"".join(encoded)
-            self._edges += b"".join([b"\1".ljust(len(run), b"\0") for run in encoded])
-        self._letters += b" "
-        self._edges += b"\1"
+            encoded += map(str.encode, runs)
+        letters, base = b"".join(encoded), len(self._letters)
+        self._runs += [(letters[start : start + _SORTED_BY], base + start) for start in offsets(encoded)[:-1]]
+        self._letters += letters + b" "
+        self._edges += b"".join([b"\1".ljust(len(run), b"\0") for run in encoded]) + b"\1"
         self._ends.append(len(self._letters))
         self._batches[batch] = ()
 
@@ -129,28 +146,29 @@ class CallEcho:
         self._vouched = frozenset(word for value in vouched for word in _vouched_words(value))
 
     def muted(self, words: Sequence[str]) -> frozenset[str]:
-        distinct = set(words)
-        marked = set(identifiers(distinct))
+        if not self._logs:
+            return frozenset()
+        marked = set(identifiers(words))
         muted = {word for word in marked if self._echoes_identifier(word)}
-        squashed = {word: squash(word) for word in distinct - marked}
-        muted.update(word for word, spelling in squashed.items() if self._holds_word(spelling))
-        for start in range(len(words) - 1):  # `Evil Corp` for `evilcorp`
-            joined = squashed.get(words[start], "")
-            for end in range(start + 1, min(start + 4, len(words))):
-                if not joined or words[end] not in squashed:
-                    break
-                joined += squashed[words[end]]
-                if self._holds_word(joined):
-                    muted.update(words[start : end + 1])
-        return frozenset(word for word in muted if read_form(word) not in self._vouched)
+        # No spelling has a space, so no run of words that includes an identifier can match.
+        letters = [
+            " " if word in marked else word.lower() if word.isascii() else squash(word) for word in words
+        ]
+        joined = letters
+        for length in range(1, min(len(words), _JOINED_WORDS) + 1):  # `Evil Corp` echoes `evilcorp`
+            if supplied := self._words_among(set(joined)):
+                starts = [start for start, spelling in enumerate(joined) if spelling in supplied]
+                muted.update(word for start in starts for word in words[start : start + length])
+            joined = list(map(add, joined, letters[length:]))
+        return frozenset(word for word in muted if not self._vouched or read_form(word) not in self._vouched)
 
-    def _holds_word(self, spelling: str) -> bool:
-        return any(log.holds_word(spelling, batches) for log, batches in self._logs)
+    def _words_among(self, spellings: Set[str]) -> set[str]:
+        return {word for log, batches in self._logs for word in log.words_among(spellings, batches)}
 
     def _echoes_identifier(self, word: str) -> bool:
         form = read_form(word)
         number = number_form(form.strip("$€£¥₹"))
-        if number is not None and self._holds_word(_magnitude(number)):
+        if number is not None and self._words_among({_magnitude(number)}):
             return True
         if number is not None and len(number) < 7:  # a longer one may be an account or a phone number
             return False

@@ -75,9 +75,9 @@ class ValueIndex:
             found.append(self._find_phrase(form, parts))
         if self._similar and number_form(form) is None:
             found.append(_settle(self._similar.get(squash(form) or form), words))
-        if as_phrase and is_identifier and form[0].isalpha():  # `ACCT EVIL 7731` on a page
+        if is_identifier and form[0].isalpha():  # `ACCT EVIL 7731` on a page
             runs = RUN.findall(form)
-            if len(runs) <= MAX_PHRASE_WORDS:
+            if 1 < len(runs) <= MAX_PHRASE_WORDS or form.isalpha():
                 found.append(self._find_phrase(spaced := " ".join(runs), split(spaced)).as_suspicion())
         return unite(found)
 

@@ -5,7 +5,7 @@ them is ever granted. Every repeat in the pattern is bounded or possessive, whic
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from functools import cache
 from itertools import accumulate
 
@@ -62,16 +62,17 @@ _WORD = "|".join(
 
 
 @cache
-def _pattern() -> re.Pattern[str]:
-    return re.compile(f"({_WORD})")
+def _pattern(for_ascii: bool) -> re.Pattern[str]:
+    # The wide ranges take long to compile, and cannot match in ASCII text.
+    return re.compile(f"({_WORD.replace(_UNSPACED, _UNSPACED[0]) if for_ascii else _WORD})")
 
 
 def split(text: str, *, most: int = 0) -> list[str]:
     """`text` as gap, word, gap, word, ..., gap, so that `[1::2]` are its words."""
-    return _pattern().split(text, maxsplit=most)
+    return _pattern(text.isascii()).split(text, maxsplit=most)
 
 
-def offsets(parts: Iterable[str]) -> list[int]:
+def offsets(parts: Iterable[Sized]) -> list[int]:
     """Where each part starts, and last where the final one ends."""
     return list(accumulate(map(len, parts), initial=0))
 
