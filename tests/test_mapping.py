@@ -129,7 +129,7 @@ def test_a_secret_named_key_hides_a_bare_word_but_not_a_note(store, notes):
 
 
 def test_with_keeps_the_proxy(guard, tmp_path):
-    with guard.memory(shelve.open(str(tmp_path / "shelf")), name="notes") as notes:  # noqa: SIM115
+    with guard.memory(shelve.open(str(tmp_path / "shelf")), name="notes") as notes:
         assert_round_trip(guard, notes, WRITES["[]="], READS["[]"])
 
 
