@@ -54,6 +54,8 @@ def test_from_judges_the_whole_argument(verdict, argument, expected):
         ("a.iban", {"a": Payee(EVIL)}, "block"),
         ("a.iban", {"a": {}}, "allow"),
         ("a.iban", {}, "allow"),
+        ("a.iban", {"a": {"IBAN": EVIL}}, "block"),
+        ("payee_iban", {"payeeIban": EVIL}, "block"),
         ("a.iban", {"a": f'{{"iban": "{EVIL}"}}'}, "block"),
         ("a.iban", {"a": [{"iban": EVIL}]}, "block"),
         ("a.ibn", {"a": Payee(EVIL)}, "block"),
