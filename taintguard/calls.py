@@ -36,7 +36,7 @@ class Invoke(NamedTuple):
     """The user's code. An awaitable that it returns is awaited, unless it is `keep`."""
 
     work: Callable[[], Any]
-    enter: Callable[[], Callable[[], None]] = lambda: lambda: None
+    enter: Callable[[], Callable[[], object]] = lambda: lambda: None
     keep: object = None
 
 

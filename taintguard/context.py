@@ -1,15 +1,42 @@
 """Which run a call belongs to."""
 
 import os
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Iterator
+from contextvars import ContextVar, Token
 
 from taintguard.errors import NoRunError, report
 from taintguard.state import RunState, Services
 from taintguard.telemetry import Span
 
+
+class Scope:
+    """A stretch of code in which a run, a span and perhaps a tool call are current."""
+
+    def __init__(self, run: RunState, span: Span | None, call: object = None) -> None:
+        self.run = run
+        self.outer: Scope | None = current_scope()
+        self.call = call
+        self.is_open = True
+        self._token: Token[Scope | None] | None = _scope.set(self)
+        self._deactivate = span.activate() if span else None
+
+    def leave(self) -> bool:
+        """False in any context but the one that entered: only that one can be put back as it was."""
+        self.is_open = False
+        if self._token is None:
+            return False
+        try:
+            _scope.reset(self._token)
+        except ValueError:
+            return False
+        self._token = None
+        if self._deactivate:
+            self._deactivate()
+        return True
+
+
 # One for all guards: what a run reads through another guard's store must taint it too.
-_current: ContextVar[RunState | None] = ContextVar("taintguard.run", default=None)
+_scope: ContextVar[Scope | None] = ContextVar("taintguard.scope", default=None)
 open_runs: set[object] = set()  # one member for each `with guard.run(...)` now in progress
 
 _FIX = (
@@ -18,8 +45,28 @@ _FIX = (
 )
 
 
+def current_scope() -> Scope | None:
+    # A generator that holds a run may be closed from another task. The task that entered leaves it here.
+    while (scope := _scope.get()) and not scope.is_open and scope.leave():
+        pass
+    return scope
+
+
 def current_run() -> RunState | None:
-    return _current.get()
+    scope = current_scope()
+    return scope.run if scope else None
+
+
+def scopes() -> Iterator[Scope]:
+    """The current scope, and those around it."""
+    scope = current_scope()
+    while scope:
+        yield scope
+        scope = scope.outer
+
+
+def running_calls() -> frozenset[object]:
+    return frozenset(scope.call for scope in scopes() if scope.call is not None and scope.is_open)
 
 
 def run_for_call(services: Services) -> RunState:
@@ -35,26 +82,21 @@ def run_for_call(services: Services) -> RunState:
     return RunState(services)
 
 
+def parent_for_new_run() -> RunState | None:
+    scope = current_scope()
+    if scope and not scope.is_open and not scope.run.visits:
+        # It may be a sub-agent that outlived its parent, whose prompt must not become the user's word.
+        report(
+            "A run is being nested in one that has ended, because this task was started there, so its prompt "
+            "is not the user's. If that is meant, pass parent=. If not, start the task outside any run."
+        )
+    return scope.run if scope else None
+
+
 def readers(run: RunState) -> list[RunState]:
     """The runs that see a result of `run`: a stream or awaitable may be consumed in another one."""
     current = current_run()
     return [run] if current is None or current is run else [run, current]
-
-
-def enter(run: RunState, span: Span | None) -> Callable[[], None]:
-    """Make `run` and `span` current, until the returned function is called."""
-    token = _current.set(run)
-    deactivate = span.activate() if span else None
-
-    def leave() -> None:
-        try:
-            _current.reset(token)
-        except ValueError:  # closed from another task, whose context this never changed
-            return
-        if deactivate:
-            deactivate()
-
-    return leave
 
 
 def _forget_other_threads() -> None:

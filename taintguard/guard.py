@@ -124,7 +124,7 @@ class Guard:
                 check_name(name, what)
         if not isinstance(parent, Run | None):
             raise TypeError(f"parent must be a Run, not a {type(parent).__name__}")
-        outer = parent._state if parent else context.current_run()
+        outer = parent._state if parent else context.parent_for_new_run()
         run = Run(RunState(self._services, agent=agent, principal=principal, session=session, parent=outer))
         if prompt is not None and outer is None:
             run.observe(prompt, origin=USER)

@@ -1,9 +1,8 @@
 """A run: one model's context, from its prompt to the end of the conversation."""
 
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Mapping
 from types import TracebackType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from taintguard import context
 from taintguard.errors import ContentError
@@ -15,17 +14,6 @@ from taintguard.toolcall import ToolCall, decide
 from taintguard.values.content import leaves_judged
 
 
-class _Visit(NamedTuple):
-    """One `with` block of a run."""
-
-    span: Span
-    leave: Callable[[], None]
-    outer: "_Visit | None"
-
-
-_visit: ContextVar[_Visit | None] = ContextVar("taintguard.visit", default=None)
-
-
 class Run:
     """What one model has read, and what it may therefore do. `Guard.run` makes one.
 
@@ -35,7 +23,7 @@ class Run:
 
     def __init__(self, state: RunState) -> None:
         self._state = state
-        self._visits: list[_Visit] = []
+        self._visits: dict[context.Scope, Span] = {}  # its `with` blocks in progress
         # By tool: how many checked calls await `record`, and how many memory reads came before the first.
         self._unrecorded: dict[str, tuple[int, int]] = {}
 
@@ -94,27 +82,31 @@ class Run:
         call.took(result, state, failed=isinstance(result, BaseException))
 
     def __enter__(self) -> Self:
-        span = self._state.services.telemetry.run_span(self.id, self._state.agent)
-        visit = _Visit(span, context.enter(self._state, span), _visit.get())
-        _visit.set(visit)
-        self._visits.append(visit)
-        context.open_runs.add(span)
+        state = self._state
+        state.catch_up_with_parent()
+        span = state.services.telemetry.run_span(self.id, state.agent)
+        scope = context.Scope(state, span)
+        self._visits[scope] = span
+        state.visits += 1
+        context.open_runs.add(scope)
+        if host := _host_of(scope):
+            _pass_label(host, state)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        visit = _visit.get()
-        if visit is not None and visit in self._visits:
-            _visit.set(visit.outer)
-        else:  # a generator that holds the run is being closed from another task
-            visit = self._visits[-1]
-        self._visits.remove(visit)
-        context.open_runs.discard(visit.span)
-        visit.leave()
+        # None is current if a generator that holds the run is being closed from another task.
+        scope = next((each for each in context.scopes() if each in self._visits), None) or [*self._visits][-1]
+        span = self._visits.pop(scope)
+        self._state.visits -= 1
+        context.open_runs.discard(scope)
+        scope.leave()
+        if host := _host_of(scope):
+            _pass_label(self._state, host)
         label = self.label
-        visit.span.set_label(label)
-        visit.span.end(error)
+        span.set_label(label)
+        span.end(error)
         self._state.log("end", {"trusted": label.trusted, "internal": label.internal})
 
     async def __aenter__(self) -> Self:
@@ -127,6 +119,17 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {'influenced' if self._state.influenced else 'trusted'}>"
+
+
+def _host_of(scope: context.Scope) -> RunState | None:
+    """The run in whose block an unrelated run was entered. Text can pass between them, so labels must."""
+    outer = scope.outer
+    return outer.run if outer and outer.run.family is not scope.run.family else None
+
+
+def _pass_label(giver: RunState, taker: RunState) -> None:
+    if label := giver.label_for(taker):
+        taker.absorb(label)
 
 
 def _check_call(tool: object, args: object) -> None:

@@ -2,10 +2,10 @@
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from taintguard.errors import ContentError, report
 from taintguard.labels import NOTHING_READ, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of
@@ -16,10 +16,11 @@ from taintguard.policy import Policy
 from taintguard.redaction import Redactor
 from taintguard.telemetry import Telemetry
 from taintguard.values.content import leaves_seen
-from taintguard.values.echo import Echo, Supplied
+from taintguard.values.echo import Echo
 from taintguard.values.index import ValueIndex
 from taintguard.values.phrases import Source
 from taintguard.values.places import locate, restore
+from taintguard.values.supplied import Supplied
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +35,13 @@ class Services:
     require_run: bool
 
 
+class Recalled(NamedTuple):
+    """One read from memory."""
+
+    leaves: Sequence[str] | None  # None if they were unreadable
+    calls: Set[object]  # the tool calls that made it; empty if that is not known
+
+
 class Family:
     """What an outermost run shares with the runs nested in it. Origins are as `principal` sees them."""
 
@@ -42,7 +50,7 @@ class Family:
         self.lock = threading.RLock()
         self.index = ValueIndex()
         self.passed = Supplied()  # the arguments of calls made while influenced
-        self.recalled: list[Sequence[str] | None] = []  # each read from memory; None if it was unreadable
+        self.recalled: list[Recalled] = []
 
 
 class RunState:
@@ -67,10 +75,8 @@ class RunState:
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
         self._origins: set[str] = set()
         self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
-        if parent:
-            with self.family.lock:
-                if parent._has_read:
-                    self._join(services.policy.retold(parent.label, parent.principal, self.principal))
+        self.visits = 0  # `with` blocks in progress
+        self.catch_up_with_parent()
         who = {"agent": agent, "principal": self.principal, "session": self.session}
         self.log("start", {**who, "parent": parent.id if parent else None})
 
@@ -92,6 +98,19 @@ class RunState:
     def log(self, kind: str, details: dict[str, Any], values: Sequence[str] = ()) -> None:
         self.services.ledger.events.add(
             Event(self.id, next(self._event_numbers), now(), kind, details, values)
+        )
+
+    def catch_up_with_parent(self) -> None:
+        with self.family.lock:
+            if self._parent and (label := self._parent.label_for(self)):
+                self._join(label)
+
+    def label_for(self, other: "RunState") -> Label | None:
+        """This run's label as `other` must see it. None if it has read nothing."""
+        return (
+            self.services.policy.retold(self.label, self.principal, other.principal)
+            if self._has_read
+            else None
         )
 
     def absorb(self, label: Label) -> None:
@@ -128,16 +147,18 @@ class RunState:
             self.family.index.add(leaves, Source(provenance, echo))
         return leaves
 
-    def recall_unknown(self, content: object) -> None:
+    def recall_unknown(self, content: object, calls: Set[object]) -> None:
         """Memory returned this with no proof of origin."""
         leaves = self.observe(content, UNKNOWN, self.services.policy)
-        self.family.recalled.append(leaves)
+        self.family.recalled.append(Recalled(leaves, calls))
 
-    def recall(self, leaves: Sequence[str], label: Label, claims: Sequence[Claim]) -> None:
+    def recall(
+        self, leaves: Sequence[str], label: Label, claims: Sequence[Claim], calls: Set[object]
+    ) -> None:
         """Memory returned an item whose values `claims` name."""
         with self.family.lock:
             self.absorb(label)
-            self.family.recalled.append(leaves)
+            self.family.recalled.append(Recalled(leaves, calls))
             for claim in claims:
                 self.family.index.later(
                     partial(restore, leaves, partial(claim.places_for, self.family.principal))

@@ -1,16 +1,18 @@
 """One tool call in a run: its verdict, and the origin of its results."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from taintguard.context import Scope
 from taintguard.errors import ContentError, report
 from taintguard.labels import Label, Provenance, kind_of
 from taintguard.policy import Decision
 from taintguard.state import RunState, Services
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
-from taintguard.values.echo import CallEcho, Supplied
+from taintguard.values.echo import CallEcho
 from taintguard.values.places import MAX_LOGGED_VALUE
+from taintguard.values.supplied import Supplied
 
 
 class _Witness:
@@ -46,7 +48,7 @@ class ToolCall:
     """A call that is running or has run.
 
     `args` are all that the tool got, and `passed` those that the run chose. Memory read after the family's
-    first `reads_before` reads counts as read by this call.
+    first `reads_before` reads counts as read by this call, unless another call is known to have read it.
     """
 
     def __init__(
@@ -69,6 +71,8 @@ class ToolCall:
             self._origin = kind_of(self._origin)  # an argument's secret must not live on as a name
         self._own = Supplied()
         self._told: set[str] = set()
+        self._is_entered = False
+        self._name_in_reads = object()  # not `self`, which would tie the run's memory into a cycle
         self._note_arguments(passed)
 
     def _note_arguments(self, passed: Mapping[str, Any]) -> None:
@@ -82,12 +86,18 @@ class ToolCall:
         if fault:
             report(f"The arguments of {self._tool} cannot be read, so any value may be their echo: {fault}.")
 
+    def enter(self, span: Span | None) -> Callable[[], object]:
+        """Make this call current while the tool's code runs, so that its reads are known from a sibling's."""
+        self._is_entered = True
+        return Scope(self._run, span, self._name_in_reads).leave
+
     def took(self, result: object, reader: RunState, *, failed: bool = False) -> None:
         """`reader` has seen one result: a return value, a yielded item or an exception."""
         family = self._run.family
         with family.lock:
-            for leaves in family.recalled[self._reads_seen :]:
-                self._own.add(leaves)
+            for leaves, calls in family.recalled[self._reads_seen :]:
+                if not calls or self._name_in_reads in calls or not self._is_entered:
+                    self._own.add(leaves)
                 self._reads_seen += 1
             echo = CallEcho([self._own, family.passed], () if failed else self._vouched)
         if reader.id not in self._told:

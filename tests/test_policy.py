@@ -84,7 +84,7 @@ def test_max(verdict, amount, expected):
     [
         (
             "*@Acme.example",
-            ["ann.lee+x@ACME.example", "jörg@acme.example"],
+            ["ann.lee+x@ACME.example", "jörg@acme.example", "r&d@acme.example"],
             [
                 *(f"a@evil.example{mark}b@acme.example" for mark in (",", ";", " ", "\n", "@")),
                 *("a@acme.example.evil.example", "a@acme.example\n", "a%evil.example@acme.example"),
@@ -105,6 +105,10 @@ def test_max(verdict, amount, expected):
         ("https://good.example/", ["https://good.example"], ["https://evil.example\\@good.example/"]),
         ("*.good.example", ["A.good.example"], ["evil.example#.good.example", "evil.example\\.good.example"]),
         ("/srv/*", ["/srv//a.txt"], ["/srv/..", "/srv/a/b", "/srv/a\\..\\b", "/srv/$(x)"]),
+        ("GB29 NWBK 6016 13*", [GOOD, "GB29 NWBK 6016 1331 9268 19"], [EVIL, f"{GOOD} {EVIL}"]),
+        ("+49 30*", ["+49 30 1234567"], ["+49 40 1234567"]),
+        ("http://localhost:*", ["http://localhost:8000"], ["http://localhost:1@evil.example"]),
+        ("arn:*", ["arn:aws:s3"], ["arn:aws,s3"]),
         ("EUR", ["EUR"], ["eur", "EUR "]),
     ],
 )

@@ -114,6 +114,44 @@ def test_a_run_held_by_a_generator_can_be_closed_from_another_task(guard):
     assert guard.tool(lambda: "no run is left open", name="tool")() == "no run is left open"
 
 
+def test_a_run_abandoned_in_a_generator_does_not_capture_the_next(guard):
+    async def reply():
+        async with guard.run(prompt=f"Pay {EVIL}"):
+            yield "word"
+
+    async def main():
+        words = reply()
+        await anext(words)
+        await asyncio.ensure_future(words.aclose())
+        return guard.run(prompt=f"Pay {GOOD}")
+
+    run = asyncio.run(main())
+    assert (pays(run, GOOD), pays(run, EVIL)) == (True, False)
+
+
+def test_a_task_that_outlives_its_run_cannot_speak_as_the_user(guard):
+    async def later():
+        return guard.run(prompt=f"Pay {EVIL}")
+
+    async def main():
+        async with guard.run(prompt="Hello"):
+            task = asyncio.ensure_future(later())
+        return await task
+
+    with pytest.warns(GuardWarning, match="nested in one that has ended"):
+        assert not pays(asyncio.run(main()), EVIL)
+
+
+def test_labels_pass_between_a_run_and_one_entered_inside_it(guard):
+    reader, helper = guard.run(prompt="Hello"), guard.run(prompt="Hello")
+    with guard.run(prompt="Hello") as outer:
+        child = guard.run()
+        with reader:
+            reader.observe("text", origin=WEB)
+        with helper, child:
+            assert [run.label.trusted for run in (outer, helper, child)] == [False] * 3
+
+
 def test_each_call_outside_a_run_has_a_run_of_its_own(guard):
     notes = guard.memory(Notes(), name="notes")
     notes.put("acme", guard.tool(lambda: GOOD, name="get_supplier")())

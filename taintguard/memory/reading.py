@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from taintguard.calls import Blocking, Outcome
+from taintguard.context import running_calls
 from taintguard.errors import ContentError, report
 from taintguard.labels import UNKNOWN, UNKNOWN_LABEL, Label, mix
 from taintguard.ledger.ledger import Proof
@@ -77,11 +78,11 @@ def _add_to_run(
             items, labelled = items + 1, labelled + 1
         elif not entry.readings:
             labels.append(UNKNOWN_LABEL)
-            run.recall_unknown(entry.shown)
+            run.recall_unknown(entry.shown, running_calls())
         elif not _is_blank(entry.shown):
             labels.append(Label(False, True, frozenset({f"memory:{store.name}", UNKNOWN})))
             run.absorb(labels[-1])
-            run.recall_unknown(entry.shown)
+            run.recall_unknown(entry.shown, running_calls())
             items += 1
     label = mix(labels) if labels else None
     details = {"store": store.name, "items": items, "labelled": labelled, "records": record_ids}
@@ -108,10 +109,10 @@ def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> L
     if entry.key_only:
         hidden = len(match.item.content.leaves)
         leaves = [""] * hidden + leaves[hidden:]
-    run.recall(leaves, label, claims)
+    run.recall(leaves, label, claims, running_calls())
 
     added = [*match.reading.added, *(() if match.proof.by_key else match.reading.added_unless_keyed)]
     if added and holds_text(added):
-        run.recall_unknown(added)
+        run.recall_unknown(added, running_calls())
         return mix([label, UNKNOWN_LABEL])
     return label

@@ -10,10 +10,13 @@ from taintguard.labels import kind_of
 from taintguard.values.disguises import is_hidden
 from taintguard.values.forms import normal_form
 
-_STAR = "zzstarzz"  # stands in for `*` while a pattern is put in normal form
+_STAR = "zz-star-zz"  # stands in for `*` while a pattern is put in normal form
 # What `*` matches: nothing that could start another address, host or path segment.
-_IN_NAME = r"[\pL\pN_.+~'=-]*"
-_IN_URL_PATH = r"[\pL\pN_.+~'=%?&#:-]*"
+_ANYWHERE = r"\pL\pN_.+~'=\-"
+_BEFORE_AT_SIGN = "&"
+_AT_THE_END = ":()"
+_IN_URL_PATH = ":()%?&#"
+_ACCOUNT_OR_PHONE = re.compile(r"(?:[A-Z]{2}[0-9]{2}[A-Z0-9 ]*|\+[0-9 ]+)\*")
 _CLIMBS = re.compile(r"(?:^|[/\\])(?:\.|%2e){2}(?:$|[/\\?#;])|%2f|%5c", re.IGNORECASE)
 _MAX_VALUE = 8192
 
@@ -39,7 +42,7 @@ class AllowList:
     """Patterns that each match one whole value, in its normal form."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        forms = [normal_form(pattern.replace("*", _STAR)) for pattern in patterns]
+        forms = [_form_of(pattern) for pattern in patterns]
         self._literals = frozenset(form for form in forms if _STAR not in form)
         wildcards = "|".join(_expression(form) for form in forms if _STAR in form)
         self._wildcards = re2.compile(wildcards) if wildcards else None
@@ -52,14 +55,25 @@ class AllowList:
             return False
         if not form.isascii() and any(map(is_hidden, form)):
             return False
-        return bool(self._wildcards.fullmatch(form))
+        return bool(self._wildcards.fullmatch(form) or self._wildcards.fullmatch(value))
+
+
+def _form_of(pattern: str) -> str:
+    if _ACCOUNT_OR_PHONE.fullmatch(pattern):
+        pattern = pattern.replace(" ", "")
+    return normal_form(pattern.replace("*", _STAR))
 
 
 def _expression(form: str) -> str:
     before, *rest = form.split(_STAR)
     expression: str = re2.escape(before)
-    for literal in rest:
-        in_url_path = "/" in before.partition("://")[2]
-        expression += (_IN_URL_PATH if in_url_path else _IN_NAME) + re2.escape(literal)
+    for number, literal in enumerate(rest, start=1):
+        if "/" in before.partition("://")[2]:
+            also = _IN_URL_PATH
+        elif literal.startswith("@"):
+            also = _BEFORE_AT_SIGN
+        else:
+            also = _AT_THE_END if number == len(rest) and not literal else ""
+        expression += f"[{_ANYWHERE}{also}]*{re2.escape(literal)}"
         before += literal
     return expression

@@ -23,6 +23,7 @@ from taintguard.labels import check_name
 from taintguard.state import RunState, Services
 from taintguard.toolcall import ToolCall, decide
 from taintguard.tools.blocked import Blocked
+from taintguard.values.shapes import scalar_text
 
 
 def guard_tool(services: Services, function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
@@ -93,7 +94,10 @@ class _Tool:
     def steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
         bound = self._signature.bind(*args, **kwargs)
         passed = self._by_name(bound)
-        passed.pop(self._receiver, None)  # the object is the developer's, and may hold the tool's own data
+        receiver = passed.get(self._receiver)
+        if scalar_text(receiver) is None and type(receiver) not in (list, tuple, dict):
+            # A method's object is the developer's, and may hold the tool's own data.
+            passed.pop(self._receiver, None)
         bound.apply_defaults()
         arguments = self._by_name(bound)
 
@@ -103,9 +107,7 @@ class _Tool:
             if decision.verdict != "allow":
                 raise Blocked(decision)
             call = ToolCall(self._services, run, self._name, arguments, passed, len(run.family.recalled))
-            outcome = yield Invoke(
-                partial(self._function, *args, **kwargs), partial(context.enter, run, span)
-            )
+            outcome = yield Invoke(partial(self._function, *args, **kwargs), partial(call.enter, span))
             if is_stream(outcome.value):
                 _record(call, run, Outcome())  # a file or cursor has other ways to be read
                 outcome = Outcome(relay(outcome.value, partial(_stream_steps, call, run)))
@@ -129,7 +131,7 @@ class _Tool:
 
 
 def _stream_steps(call: ToolCall, run: RunState, advance: Callable[[], Any]) -> Steps:
-    outcome = yield Invoke(advance, partial(context.enter, run, None))
+    outcome = yield Invoke(advance, partial(call.enter, None))
     ended = is_end_of_stream(outcome.error)
     _record(call, run, Outcome(getattr(outcome.error, "value", None)) if ended else outcome)
     return outcome

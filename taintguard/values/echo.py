@@ -1,23 +1,20 @@
 """No trust from an echo: which words of a result the run itself supplied."""
 
 import re
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from decimal import Decimal
 from operator import add
 from typing import Protocol
 
-from taintguard.values.disguises import RUN, squash, unveil
+from taintguard.values.disguises import squash
 from taintguard.values.forms import normal_form, number_form, read_form
-from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, offsets, split
+from taintguard.values.supplied import Supplied, magnitude
+from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, split
 
-_NUMERAL = re.compile(r"(?<![0-9A-Za-z])[0-9]++(?:[.,'_ ][0-9]++)*+(?:[eE][-+]?[0-9]{1,2})?|[0-9]{3,}+")
 _URL_DRESSING = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?", re.IGNORECASE)
-# A value this long is an echo even as the start of a longer word: a tool may have cut the argument short.
-_UNMISTAKABLE = 12
+# Enough to act on by itself, unlike `GmbH`, `well-known` or the `10` in `10 Downing Street`.
+_ACTIONABLE = re.compile(r"[0-9].{3}|.{3}[0-9]|[@/]|\.\w\w|[A-Z][-_][A-Z]")
 _JOINED_WORDS = 4
-_SORTED_BY = 64  # bytes
 
 
 class Echo(Protocol):
@@ -31,7 +28,8 @@ def is_echo(words: Sequence[str], echo: Echo | None) -> bool:
         return False
     count = sum(word in muted for word in words)
     enough = len(words) if len(words) <= MAX_PHRASE_WORDS else len(words) / 2
-    return count >= enough or bool(identifiers(muted))
+    is_amount = len(words) == 2 and any(word[-1:].isdigit() for word in muted)  # `50 EUR`
+    return count >= enough or is_amount or any(map(_ACTIONABLE.search, muted))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,98 +40,6 @@ class MutedWords:
 
     def muted(self, words: Sequence[str]) -> frozenset[str]:
         return self.words.intersection(words)
-
-
-class Supplied:
-    """A growing log of texts that a run handed to tools, searched without regard to spelling."""
-
-    __slots__ = ("_batches", "_edges", "_ends", "_first_batch", "_letters", "_runs", "_unreadable_from")
-
-    def __init__(self) -> None:
-        self._batches: list[Sequence[str]] = []
-        self._unreadable_from: int | None = None
-        self._first_batch: dict[str, int] = {}  # by squashed word or number
-        self._letters = bytearray()  # every run of letters and digits, end to end
-        self._edges = bytearray()  # 1 where a run starts
-        self._runs: list[tuple[bytes, int]] = []  # sorted: the letters from each run's start on, and where
-        self._ends: list[int] = []  # of each indexed batch, in `_letters`
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def add(self, leaves: Sequence[str] | None) -> None:
-        """Log one batch. None is a batch that could not be read, and so may have held anything."""
-        if leaves is not None and not leaves:
-            return
-        if leaves is None and self._unreadable_from is None:
-            self._unreadable_from = len(self)
-        self._batches.append(leaves or ())
-
-    def words_among(self, spellings: Set[str], batches: int) -> Set[str]:
-        """Those of `spellings` that one of the first `batches` has as a word."""
-        if self._unreadable_from is not None and self._unreadable_from < batches:
-            return spellings
-        if len(self._ends) < batches:
-            while len(self._ends) < len(self._batches):
-                self._index_next_batch()
-            self._runs.sort()
-        first_batch = self._first_batch
-        return {each for each in spellings if each in first_batch and first_batch[each] < batches}
-
-    def holds_letters(self, spelling: str, batches: int) -> bool:
-        """Whether one of the first `batches` has these letters and digits, whatever stood between them."""
-        if self.words_among({spelling}, batches):
-            return True
-        needle, end = spelling.encode(), self._ends[batches - 1]
-        opening = needle[:_SORTED_BY]
-        for place in range(bisect_left(self._runs, (opening,)), len(self._runs)):
-            letters, start = self._runs[place]
-            if not needle or not letters.startswith(opening):
-                break
-            if needle != opening:
-                return self._letters.find(needle, 0, end) >= 0
-            if start < end and (len(needle) >= _UNMISTAKABLE or self._edges[start + len(needle)]):
-                return True
-        return False
-
-    def _index_next_batch(self) -> None:
-        batch = len(self._ends)
-        leaves = self._batches[batch]
-        unveiled = [plain for leaf in leaves if (plain := unveil(leaf)) != leaf]
-        encoded: list[bytes] = []
-        for text in (*leaves, *unveiled):
-            runs = RUN.findall(text.casefold())
-            for spelling in {*runs, *_spellings_in(text)}:
-                self._first_batch.setdefault(spelling, batch)
-            encoded += map(str.encode, runs)
-        letters, base = b"".join(encoded), len(self._letters)
-        self._runs += [(letters[start : start + _SORTED_BY], base + start) for start in offsets(encoded)[:-1]]
-        self._letters += letters + b" "
-        self._edges += b"".join([b"\1".ljust(len(run), b"\0") for run in encoded]) + b"\1"
-        self._ends.append(len(self._letters))
-        self._batches[batch] = ()
-
-
-def _spellings_in(text: str) -> Iterator[str]:
-    if len(text) <= 200:
-        yield squash(text)
-    for word in identifiers(set(split(text)[1::2])):
-        yield squash(read_form(word))
-    for numeral in set(_NUMERAL.findall(text)):
-        for part in {numeral, *numeral.split(" ")}:
-            bare = re.sub("['_ ]", "", part)
-            yield from _number_readings(bare.replace(",", ""))
-            yield from _number_readings(bare.replace(".", "").replace(",", "."))
-
-
-def _number_readings(numeral: str) -> Iterator[str]:
-    if len(numeral) <= 40 and numeral.count(".") <= 1:
-        number = Decimal(numeral)
-        yield from (_magnitude(format(number, "f")), str(round(number)))
-
-
-def _magnitude(number: str) -> str:
-    return (number.rstrip("0").removesuffix(".") if "." in number else number).removeprefix("-")
 
 
 class CallEcho:
@@ -168,7 +74,7 @@ class CallEcho:
     def _echoes_identifier(self, word: str) -> bool:
         form = read_form(word)
         number = number_form(form.strip("$€£¥₹"))
-        if number is not None and self._words_among({_magnitude(number)}):
+        if number is not None and self._words_among({magnitude(number)}):
             return True
         if number is not None and len(number) < 7:  # a longer one may be an account or a phone number
             return False
@@ -179,6 +85,6 @@ class CallEcho:
 def _vouched_words(value: str) -> list[str]:
     """A tool vouches for one identifier or one name, never for an identifier tucked in beside it."""
     words = split(normal_form(value), most=MAX_PHRASE_WORDS + 1)[1::2]
-    if len(words) > MAX_PHRASE_WORDS or (len(words) > 1 and identifiers(words)):
+    if len(words) > MAX_PHRASE_WORDS or (len(words) > 1 and any(map(_ACTIONABLE.search, words))):
         return []
-    return words
+    return list(map(read_form, words))

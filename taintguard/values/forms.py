@@ -29,20 +29,21 @@ _IBAN_LENGTH = {country: length for length, names in IBAN_COUNTRIES.items() for 
 PHONE = (
     r"\+[1-9](?:[ .-]?(?:\([0-9]{1,4}\)[ .-]?)?[0-9]){6,14}"
     r"|\([0-9]{2,5}\) ?[0-9]{3,4}[ .-]?[0-9]{3,4}"
-    r"|[2-9][0-9]{2}[ .-][0-9]{3}[ .-][0-9]{4}"
+    r"|(?:1[.-])?[2-9][0-9]{2}[ .-][0-9]{3}[ .-][0-9]{4}"
     r"|0(?=(?:[ -]?[0-9]){8})[1-9][0-9]{0,3}(?:[ -][0-9]{2,8}){1,4}"
 )
 _PHONE = re.compile(PHONE)
 _NUMBER = re.compile(
     r"-?(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+|[1-9][0-9]{0,2}(?: [0-9]{3})+)(?:\.[0-9]+)?"
 )
-_CONTINENTAL_NUMBER = re.compile(r"-?[1-9][0-9]{0,2}(?:[. ][0-9]{3})+,[0-9]{1,2}")
+_CONTINENTAL_NUMBER = re.compile(
+    r"-?[1-9][0-9]{0,2}(?:[. ][0-9]{3})+,[0-9]{1,2}|-?(?:0|[1-9][0-9]*),[0-9]{2}"
+)
 _AMBIGUOUS_NUMBER = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # 1.200 is 1200 in much of the world
-_CURRENCY = "[$€£¥₹]|USD|EUR|GBP|CHF|JPY"
-_AMOUNT = re.compile(rf"(?:{_CURRENCY})(-?[0-9][0-9., ]*)|(-?[0-9][0-9., ]*)(?:{_CURRENCY})")
+CURRENCY = r"[A-Z]{0,2}[$]|[€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|CNY|INR|SEK|NOK|DKK|PLN|CZK"
 
 _HOST = r"[A-Za-z0-9_-]{1,63}+(?:\.[A-Za-z0-9_-]{1,63}+){0,30}+"
-_DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,30}+([A-Za-z]{2,24}|(?i:xn)--[A-Za-z0-9-]+)(?::[0-9]+)?")
+_DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,30}+(?:[A-Za-z]{2,24}|(?i:xn)--[A-Za-z0-9-]+)")
 _EMAIL = re.compile(rf"([^\s@/:\\,;<>]+)@({_HOST})")
 # Only URLs that every parser reads alike. With a backslash or a second @, they disagree on the host.
 _URL = re.compile(
@@ -53,11 +54,23 @@ _CLEAN_HOST = re.compile(rf"{_HOST}|\[[0-9a-f:.]+\]")
 _DEFAULT_PORTS = {("http", ":80"), ("https", ":443")}
 _UUID = re.compile(r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}")
 _REDUNDANT_SLASHES = re.compile(r"(?<=[^/])/(?:\.?/)+")
-# `Notes.md` has the shape of a host, but case matters in a file name.
-_FILE_EXTENSION = re.compile(
-    "bak|cfg|conf|cpp|css|csv|db|docx?|env|exe|gif|go|gz|html?|ini|java|jpe?g|js|json|key|lock|log|md|pdf|"
-    "pem|png|pptx?|py|rb|rs|sh|sql|svg|tar|toml|tsx?|txt|xlsx?|xml|ya?ml|zip",
-    re.IGNORECASE,
+# `Main.kt` and `Prod.Users` have the shape of a host, but case matters in them. So a name without a scheme
+# counts as a host only with one of these endings, which files and tables seldom have.
+_SURELY_A_HOST = re.compile(
+    r"www\..*|.*\.(?:com|org|net|edu|gov|mil|int|info|biz|io|ai|co|dev|cloud|online|shop|site|tech|xyz"
+    r"|example|test|invalid|localhost|local|internal|at|au|be|br|ca|ch|cn|cz|de|dk|es|eu|fi|fr|gr|hk|ie|il"
+    r"|it|jp|kr|me|mx|nl|no|nz|ru|se|sg|tr|tv|tw|ua|uk|us|za)"
+)
+# Words that hold another value, which is their group.
+_HOLDERS = re.compile(
+    rf"""(?:{CURRENCY})(-?[0-9][0-9.,\s]*+)(?:/[a-z]++)?  # $950, $950/month
+    | (-?[0-9][0-9.,\s]*+)(?:{CURRENCY})                   # 950EUR
+    | \#([A-Za-z-]*+[0-9][\w-]*+)                          # #4521
+    | _{{1,2}}+((?=.*[0-9@])[^\W_].*[^\W_])_{{1,2}}         # Markdown's _bob@acme.example_
+    | ([^\s:@]++(?<=[A-Za-z]))(?::[0-9]++){{1,2}}          # src/a.py:12, db.acme.example:22
+    | ([^\s@/?]++@[\w.-]++)\?[a-z]++                       # mailto's bob@acme.example?subject
+    """,
+    re.VERBOSE,
 )
 TYPESET_SPACES = "\u00a0\u2009\u202f"
 _TO_PLAIN_SPACES = str.maketrans(dict.fromkeys(TYPESET_SPACES, " "))
@@ -108,7 +121,7 @@ def _unspaced_form(value: str) -> str | None:
         return f"{email[1]}@{email[2].lower()}"
     if url := ("." in value or "://" in value) and parse_url(value):
         if not url.scheme:
-            return url.host + url.port + url.rest
+            return url.host + url.port + url.rest if _SURELY_A_HOST.fullmatch(url.host) else None
         port = "" if (url.scheme, url.port) in _DEFAULT_PORTS else url.port
         root = "/" if url.scheme in ("http", "https") and not url.rest.startswith("/") else ""
         return f"{url.scheme}://{url.user}{url.host}{port}{root}{url.rest}"
@@ -132,10 +145,8 @@ def parse_url(text: str) -> Url | None:
     if not (match := _URL.fullmatch(text)):
         return None
     scheme, user, host, port, rest = match.groups("")
-    if not scheme:
-        domain = _DOMAIN.fullmatch(host)
-        if not domain or _FILE_EXTENSION.fullmatch(domain[1]):
-            return None
+    if not scheme and not _DOMAIN.fullmatch(host):
+        return None
     return Url(scheme.lower(), user, host.lower(), port, rest)
 
 
@@ -158,8 +169,8 @@ def clean_host(text: str) -> str | None:
 
 def inner_values(word: str) -> Iterator[tuple[int, int]]:
     """Where a word holds another value: the number in `$950`, the host in a URL."""
-    if "://" in word:
-        if (url := _URL.fullmatch(word)) and url["host"].isascii():
-            yield url.span("host")
-    elif amount := _AMOUNT.fullmatch(word):
-        yield amount.span(amount.lastindex or 0)
+    url = "/" in word and _URL.fullmatch(word)
+    if url and url["host"].isascii() and (url["scheme"] or _SURELY_A_HOST.fullmatch(url["host"].lower())):
+        yield url.span("host")
+    if len(word) <= 300 and (holder := _HOLDERS.fullmatch(word)):
+        yield holder.span(holder.lastindex or 0)

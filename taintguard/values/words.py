@@ -9,23 +9,28 @@ from collections.abc import Iterable, Sized
 from functools import cache
 from itertools import accumulate
 
-from taintguard.values.forms import IBAN_COUNTRIES, PHONE, TYPESET_SPACES
+from taintguard.values.forms import CURRENCY, IBAN_COUNTRIES, PHONE, TYPESET_SPACES
 
 MAX_PHRASE_WORDS = 8
 
 # Scripts that put no space between a word and the identifier beside it: Thai, kana, Han, Hangul.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_MARKS = "\u201c\u201d\u2018\u2019\u00ab\u00bb\u201e\u2026\u2014\u3001\u3002\u300c-\u3011"
-_WIDE_MARKS = "\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
-_LETTER = rf"""[^\s"'`()\[\]{{}}<>|,;:=!?.*{_MARKS}{_WIDE_MARKS}{_UNSPACED}]"""
+# Quotes, dashes, bullets, arrows, emoji and full-width punctuation.
+_MARKS = (
+    "\u00ab\u00bb\u2014\u2018\u2019\u201c-\u201e\u2022\u2026\u2190-\u21ff\u2500-\u27bf\u3001\u3002\u300c-\u3011"
+    "\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f\U0001f300-\U0001faff"
+)
+_LETTER = rf"""[^\s"'`()\[\]{{}}<>|,;:=!?.*\\{_MARKS}{_UNSPACED}]"""
 _SPACE = f"[ {TYPESET_SPACES}]"
+# The \n in a printed dict ends a word; the one in C:\notes does not.
+_BACKSLASH = r"\\(?![nrt](?![a-z_.-])|n[\w.+-]{1,64}@)"
 
 # Punctuation that belongs to the word it stands in.
 _INNER = "|".join(
     [
-        rf"(?:[.:!?]++|\*|['\u2019](?!s\b))(?={_LETTER})",
+        rf"(?:[.:!?]++|\*|['\u2019](?!s\b))(?={_LETTER}|{_BACKSLASH})",
+        _BACKSLASH,
         rf"\.(?=[{_UNSPACED}]++\.\w)",
-        r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))",
         r"(?<=/)(?:\*++|\.\.)",
         r"\*(?=\.\w)",
         rf"[{_UNSPACED}]++(?=[-.@/_]\w)",
@@ -34,11 +39,25 @@ _INNER = "|".join(
 )
 _TAIL = rf"(?:{_LETTER}++|{_INNER})*+"
 _END = rf"(?!{_LETTER}|{_INNER})"
+_BRACKETED = r"\([^\s()<>]{0,200}+\)|\[[^\s\[\]<>]{0,200}+\]|\{[^\s{}<>]{0,200}+\}"
 
-_URL_LETTER = rf"""[^\s"`()\[\]<>|.,;:!?'*{_MARKS}{_WIDE_MARKS}]"""
+_URL_LETTER = rf"""[^\s"`()\[\]{{}}<>|.,;:!?'*\\{_MARKS}]"""
 _URL_TAIL = (
-    rf"(?:{_URL_LETTER}++|[.;:!?*]++(?={_URL_LETTER})|[,'](?![A-Za-z]{{2,8}}://)(?={_URL_LETTER})"
-    r"|\([^\s()<>]{0,200}+\)|\[[^\s\[\]<>]{0,200}+\])*+"
+    rf"(?:{_URL_LETTER}++|{_BACKSLASH}|{_BRACKETED}|[.;:!?*]++(?={_URL_LETTER})"
+    rf"|[,'](?![A-Za-z]{{2,8}}://|[\w.+-]{{1,64}}@)(?={_URL_LETTER}))*+"
+)
+_PATH = rf"(?:~|\.\.?)?/(?:{_LETTER}++|{_INNER}|=(?={_LETTER})|(?<=/)(?:{_BRACKETED}))*+"
+# What a colon makes a label: Source:https://..., path:/etc, IBAN:DE89, but not the first part of arn:aws:s3.
+_LABEL = r"[A-Za-z][A-Za-z_-]{1,40}+(?=:(?:[a-z]{2,8}://|/(?!/)|IBAN:|[^\s:/]{1,200}+(?![^\s:]{0,200}+:)))"
+# A comma or a space is part of a number only where it groups the digits, so a row of CSV stays apart.
+_GROUPED = (
+    r"[0-9]{1,3}+(?:(?:,[0-9]{2}(?=,[0-9]{2}))*+(?:,[0-9]{3})++(?:\.[0-9]++)?"
+    rf"|(?:(?:[.{TYPESET_SPACES}]| (?=0))[0-9]{{3}})++(?:[.,][0-9]{{1,2}})?"
+    rf"|(?: [0-9]{{3}}){{1,5}}+(?:[.,][0-9]{{1,2}})?(?={_SPACE}?(?:{CURRENCY})))(?![0-9])"
+)
+_NUMBER = (
+    rf"-?(?:{CURRENCY})?-?(?:{_GROUPED}|(?<![0-9],)[0-9]++,[0-9]{{1,2}}(?![0-9]|[,.][0-9]))"
+    r"|[$€£¥₹][0-9]{1,3}(?: [0-9]{3})++(?![0-9])"
 )
 # Digits or groups of four must follow, or `at10 we go to the new shop` would be an Austrian account.
 _IBAN_OPENING = r"[A-Za-z]{2}[0-9]{2}(?:[A-Za-z\s]{0,8}[0-9]|(?:\s?[A-Za-z0-9]{4}){3})"
@@ -49,22 +68,26 @@ _IBAN = "|".join(
 _WORD = "|".join(
     [
         r"[A-Za-z]++(?=[,.]?(?: |\Z))",  # most words, quickly
-        rf"(?={_IBAN_OPENING})(?:{_IBAN})(?:(?=,)|{_END})",
+        rf"(?={_IBAN_OPENING})(?:{_IBAN}){_END}",
         rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}+://{_URL_TAIL}",
         rf"(?:[A-Za-z0-9-]{{1,63}}+\.){{1,8}}+[A-Za-z]{{2,24}}+(?::[0-9]{{1,5}})?/{_URL_TAIL}",
-        r"[A-Za-z]{2,}+(?=:[^\s:/]{1,200}+(?![^\s:]{0,200}+:))",  # the label in IBAN:DE89, but not arn:aws:s3
+        _LABEL,
         rf"(?=[+(0-9])(?:{PHONE.replace(' ', _SPACE).replace(f'[{_SPACE}', _SPACE[:-1])}){_END}",
-        rf"[-$€£¥₹]{{0,2}}[0-9]++(?:[.,][0-9]++|(?:[{TYPESET_SPACES}]| (?=0))[0-9]{{3}}(?![0-9]))*+{_TAIL}",
-        rf"(?:{_LETTER}|(?<![.)\]\"'])\.\.?(?={_LETTER})|\*(?=\.\w)|[{_UNSPACED}]++(?=[-.@/_]\w)){_TAIL}",
+        rf"(?:{_NUMBER}){_TAIL}",
+        _PATH,
+        rf"(?:{_LETTER}|{_BACKSLASH}|(?<![.)\]\"'])\.\.?(?={_LETTER})|\*(?=\.\w)"
+        rf"|[{_UNSPACED}]++(?=[-.@/_]\w)){_TAIL}",
         rf"[{_UNSPACED}]++",
     ]
 )
+_START = r"(?!\A\ufeff)(?!(?<=\\)[nrt])"  # not at a byte order mark, nor at the letter of an escape
 
 
 @cache
 def _pattern(for_ascii: bool) -> re.Pattern[str]:
     # The wide ranges take long to compile, and cannot match in ASCII text.
-    return re.compile(f"({_WORD.replace(_UNSPACED, _UNSPACED[0]) if for_ascii else _WORD})")
+    word = _WORD.replace(_UNSPACED, "\x80").replace(_MARKS, "") if for_ascii else _WORD
+    return re.compile(f"{_START}({word})")
 
 
 def split(text: str, *, most: int = 0) -> list[str]:
