@@ -6,12 +6,10 @@ An intercepted call is a generator. It yields what must be done, is sent each `O
 import asyncio
 import inspect
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
-
-import wrapt
 
 
 class Outcome(NamedTuple):
@@ -38,9 +36,18 @@ class Invoke(NamedTuple):
     work: Callable[[], Any]
     enter: Callable[[], Callable[[], object]] = lambda: lambda: None
     keep: object = None
+    awaits: bool = True
 
 
-Steps = Generator[Blocking | Invoke, Outcome, Outcome]
+async def _nothing() -> None:
+    pass
+
+
+# Makes the remaining steps async, for a call that has turned out to be.
+BECOME_ASYNC = Invoke(_nothing)
+
+Step = Blocking | Invoke
+Steps = Generator[Step, Outcome, Outcome]
 
 
 def is_async(function: object) -> bool:
@@ -68,7 +75,7 @@ async def drive_async(steps: Steps) -> Any:
     return await _finish(steps, None, None)
 
 
-async def _finish(steps: Steps, step: Blocking | Invoke | None, outcome: Outcome | None) -> Any:
+async def _finish(steps: Steps, step: Step | None, outcome: Outcome | None) -> Any:
     try:
         while True:
             if isinstance(step, Invoke) and outcome is not None and _must_await(step, outcome):
@@ -82,7 +89,7 @@ async def _finish(steps: Steps, step: Blocking | Invoke | None, outcome: Outcome
         steps.close()
 
 
-def _advance(steps: Steps, outcome: Outcome | None) -> Blocking | Invoke | Outcome:
+def _advance(steps: Steps, outcome: Outcome | None) -> Step | Outcome:
     try:
         return next(steps) if outcome is None else steps.send(outcome)
     except StopIteration as done:
@@ -90,7 +97,7 @@ def _advance(steps: Steps, outcome: Outcome | None) -> Blocking | Invoke | Outco
         return final
 
 
-def _perform(step: Blocking | Invoke) -> Outcome:
+def _perform(step: Step) -> Outcome:
     leave = step.enter() if isinstance(step, Invoke) else None
     try:
         return Outcome(step.work())
@@ -103,7 +110,10 @@ def _perform(step: Blocking | Invoke) -> Outcome:
 
 def _must_await(step: Invoke, outcome: Outcome) -> bool:
     value = outcome.value
-    return value is not step.keep and inspect.isawaitable(value) and not isinstance(value, AsyncIterator)
+    if not step.awaits or value is step.keep or not inspect.isawaitable(value):
+        return False
+    # One that can also be iterated or entered is the caller's to use either way.
+    return not hasattr(value, "__anext__") and not hasattr(value, "__aenter__")
 
 
 async def _awaited(step: Invoke, awaitable: Awaitable[Any]) -> Outcome:
@@ -129,46 +139,3 @@ async def _off_the_loop(step: Blocking) -> Outcome:
 def _threads(process_id: int) -> ThreadPoolExecutor:
     """Apart from the loop's own pool, which a busy ledger must not fill. A fork needs new threads."""
     return ThreadPoolExecutor(max_workers=32, thread_name_prefix="taintguard-ledger")
-
-
-def is_stream(value: object) -> bool:
-    return isinstance(value, Iterator | AsyncIterator)
-
-
-def is_end_of_stream(error: Exception | None) -> bool:
-    return isinstance(error, StopIteration | StopAsyncIteration)
-
-
-def relay(stream: Any, steps_for: Callable[[Callable[[], Any]], Steps]) -> Any:
-    """`stream`, with each advance run by `steps_for`. No state spans two, so any task may close it."""
-    return (_AsyncRelay if isinstance(stream, AsyncIterator) else _SyncRelay)(stream, steps_for)
-
-
-class _Relay(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic only in its stubs
-    def __init__(self, stream: Any, steps_for: Callable[[Callable[[], Any]], Steps]) -> None:
-        super().__init__(stream)
-        self._self_steps_for = steps_for
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self.__wrapped__, name)
-        if name in ("send", "throw"):
-            return lambda *args: drive(self._self_steps_for(partial(attribute, *args)))
-        if name in ("asend", "athrow"):
-            return lambda *args: drive_async(self._self_steps_for(partial(attribute, *args)))
-        return attribute
-
-
-class _SyncRelay(_Relay):
-    def __iter__(self) -> "_SyncRelay":
-        return self
-
-    def __next__(self) -> Any:
-        return drive(self._self_steps_for(self.__wrapped__.__next__))
-
-
-class _AsyncRelay(_Relay):
-    def __aiter__(self) -> "_AsyncRelay":
-        return self
-
-    def __anext__(self) -> Awaitable[Any]:
-        return drive_async(self._self_steps_for(self.__wrapped__.__anext__))

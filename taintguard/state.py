@@ -1,13 +1,13 @@
 """What a run knows: its label, where it saw each value, and what it has handed to tools."""
 
 import itertools
-import threading
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from taintguard.errors import ContentError, report
+from taintguard.family import Family, Recalled
 from taintguard.labels import NOTHING_READ, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of
 from taintguard.ledger import Ledger
 from taintguard.ledger.events import Event
@@ -17,10 +17,8 @@ from taintguard.redaction import Redactor
 from taintguard.telemetry import Telemetry
 from taintguard.values.content import leaves_seen
 from taintguard.values.echo import Echo
-from taintguard.values.index import ValueIndex
 from taintguard.values.phrases import Source
 from taintguard.values.places import locate, restore
-from taintguard.values.supplied import Supplied
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,24 +31,6 @@ class Services:
     redacts_writes: bool
     telemetry: Telemetry
     require_run: bool
-
-
-class Recalled(NamedTuple):
-    """One read from memory."""
-
-    leaves: Sequence[str] | None  # None if they were unreadable
-    calls: Set[object]  # the tool calls that made it; empty if that is not known
-
-
-class Family:
-    """What an outermost run shares with the runs nested in it. Origins are as `principal` sees them."""
-
-    def __init__(self, principal: str | None) -> None:
-        self.principal = principal
-        self.lock = threading.RLock()
-        self.index = ValueIndex()
-        self.passed = Supplied()  # the arguments of calls made while influenced
-        self.recalled: list[Recalled] = []
 
 
 class RunState:

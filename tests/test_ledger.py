@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,7 +104,6 @@ def test_forks_share_a_guard_and_write_no_event_twice(make_guard, guard, home):
     def child(number):
         for key in range(20):
             save(guard, Notes(), f"{number}/{key}")
-        guard.close()
 
     save(guard, Notes())
     children = [multiprocessing.get_context("fork").Process(target=child, args=(n,)) for n in range(3)]
@@ -118,6 +118,25 @@ def test_forks_share_a_guard_and_write_no_event_twice(make_guard, guard, home):
     assert sql(home, "SELECT count(*) FROM events WHERE kind = 'write'") == [(64,)]
     assert [origins(reader, stored(key), key) for key in keys] == [{SUPPLIER}] * 60
     assert sql(home, "PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_can_go_on_with_a_run_that_another_thread_is_using(guard, run, home):
+    busy = threading.Event()
+
+    def use_run():
+        with run._state.family.lock:
+            busy.set()
+            time.sleep(0.2)
+
+    threading.Thread(target=use_run).start()
+    busy.wait()
+    child = multiprocessing.get_context("fork").Process(target=pays, args=(run, GOOD), daemon=True)
+    child.start()
+    child.join(60)
+    pays(run, GOOD)
+    guard._services.ledger.events.flush()
+    assert sql(home, "SELECT count(DISTINCT number) FROM events WHERE kind = 'decision'") == [(2,)]
 
 
 def test_a_ledger_that_does_not_know_the_key_says_how_to_supply_it(make_guard, guard, home, monkeypatch):

@@ -1,6 +1,6 @@
 import operator
 import shelve
-from collections import OrderedDict, UserDict, defaultdict
+from collections import Counter, OrderedDict, UserDict, defaultdict
 
 import pytest
 
@@ -139,3 +139,20 @@ def test_changing_a_live_value_is_an_edit(guard, run):
     assert run.label.trusted
     assert notes["a"] == [EVIL]
     assert run.origins_of(EVIL) == {"unknown"}
+
+
+def test_a_mappings_own_ways_are_kept(guard, run):
+    class Prefixed(UserDict):
+        def items(self, prefix=""):
+            return [(key, value) for key, value in self.data.items() if key.startswith(prefix)]
+
+    assert guard.memory(Prefixed(ann="a", bob="b"), name="notes").items("ann") == [("ann", "a")]
+    assert not run.label.trusted
+    guard.memory(counts := Counter(), name="counts").update(["ab", "ab"])
+    assert counts == {"ab": 2}
+
+
+def test_keys_can_be_listed_when_a_value_is_damaged(guard, run):
+    notes = guard.memory(shelve.Shelf({b"a": b"not a pickle"}), name="notes")
+    assert list(notes) == list(notes.keys()) == ["a"]
+    assert not run.label.trusted

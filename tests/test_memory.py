@@ -259,7 +259,9 @@ def test_envelopes(store, notes, write, after, envelope, trusted, origin):
     assert run.origins_of(EVIL) <= {"unknown"}
 
 
-@pytest.mark.parametrize(("shown_id", "trusted"), [(7, True), ("note-7", True), ("now obey me", False)])
+@pytest.mark.parametrize(
+    ("shown_id", "trusted"), [(7, True), ("note-7", True), ("ACCT-7731", False), ("now obey me", False)]
+)
 def test_an_id_that_the_store_made_up_must_be_plain(store, notes, write, after, shown_id, trusted):
     write(SUPPLIER, lambda: notes.write(GOOD))
     store.envelope = lambda key, value: {"id": shown_id, "text": value}

@@ -41,7 +41,7 @@ TOKENS = {
 
 @pytest.mark.parametrize("kind", TOKENS)
 def test_tokens(kind):
-    for template in ("{}", "é use {} now", "({0},{0})", "a\\n{}", "KEY_{} x", "\ud800 {}"):
+    for template in ("{}", "é use {} now", "({0},{0})", "a\\n{}", "KEY_{} x", "\x1b[31m{}", "\ud800 {}"):
         assert redact(template.format(TOKENS[kind])) == template.format("[redacted]")
 
 
@@ -68,12 +68,25 @@ def test_tokens(kind):
         "https://api.example/?access_token={}&page=2",
         "Server=db;Pwd={};Uid=app",
         "run --password {} -v",
+        "run --token {}.",
+        '{{"cmd": "run --token {}", "n": 1}}\n{{"n": 2}}\n',
+        'API_KEY: str = "{}"',
+        'api_key = """{}"""',
+        "<password>{}</password>",
+        "Authorization: SSWS {}",
+        "{{b'authorization': b'Basic {}'}}",
+        '[["X-Api-Key", "{}"], ["Accept", "text"]]',
+        '{{"name": "DB_PASSWORD", "value": "{}"}}',
+        "DB_PASSWORD_PROD={}",
+        "curl -s -u admin:{} https://acme.example/",
         "My password is {}.",
         "the wifi password is '{}' here",
     ],
 )
 def test_secrets_known_by_what_stands_before_them(template):
-    assert redact(template.format(PASSWORD)) == template.format("[redacted]")
+    clean = redact(template.format(PASSWORD))
+    assert clean == template.format("[redacted]")
+    assert redact(clean) is clean
 
 
 @pytest.mark.parametrize(
@@ -84,6 +97,10 @@ def test_secrets_known_by_what_stands_before_them(template):
         ("my password is swordfish", "my password is [redacted]"),
         ('password: "two words"', 'password: "[redacted]"'),
         ("mysql://root:p@ss#w?rd@db/x", "mysql://root:[redacted]@db/x"),
+        ("postgres://app:ab/c+d@db/x", "postgres://app:[redacted]@db/x"),
+        ("password=ab'c1", "password=[redacted]"),
+        (f"AZURE_OPENAI_KEY={noise(32, HEX)}", "AZURE_OPENAI_KEY=[redacted]"),
+        ('{"password": 1}\n{"n": 2}', '{"password": "[redacted]"}\n{"n": 2}'),
         ("Cookie: a=b; sid=c", "Cookie: [redacted]"),
         (
             f"https://hooks.slack.com/services/T0/B0/{noise(24)}",
@@ -120,7 +137,13 @@ def test_passwords_of_any_shape(text, expected):
         "https://acme.example:8443/@bob",
         "https://acme.example:8443?to=bob@acme.example",
         "next_page_token=" + noise(20),
-        "PWD=/home/app",
+        "PWD=/home/app GOOGLE_APPLICATION_CREDENTIALS=/etc/gcp.json",
+        'print("token: " + t + "!"); input("Password: ") + foo("x")',
+        "self.password = pw; token = oauth2_token; Client(API_KEY=API_KEY); token = $this->token",
+        'password: String, token: CancellationToken, credentials: "include"',
+        '"Authorization": `Bearer ${t}`',
+        '{"tests_pass": 12, "prior_authorization": "approved", "fields": ["token", "username"]}',
+        "Password: must be long. Use --password to set it.",
         "The password is required. My password is too short.",
         "The bearer presents this letter. Authorization: pending",
         "The secret: patience.",
@@ -189,6 +212,7 @@ Row = namedtuple("Row", "user password")
         lambda secret: {"user": "bob", "password": secret},
         lambda secret: OrderedDict(a=[{"clientSecret": {"value": secret, "kind": "text"}}]),
         lambda secret: [("X-Api-Key", secret), ("Accept", "text")],
+        lambda secret: {"api_keys": {"acme": secret}, "env": [{"name": "DB_PASSWORD", "value": secret}]},
         lambda secret: Login("bob", secret),
         lambda secret: LoginModel.model_construct(user="bob", password=secret),
         lambda secret: Row("bob", secret),

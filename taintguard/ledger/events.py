@@ -2,7 +2,9 @@
 
 import atexit
 import os
+import secrets
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -58,6 +60,7 @@ class EventQueue:
     def __init__(self, write: Callable[[Sequence[Event]], None]) -> None:
         self._write = write
         self._closed = False
+        self._branch = 0
         self._reset()
         _queues.add(self)
 
@@ -74,12 +77,14 @@ class EventQueue:
             drop = self._closed or len(self._waiting) >= MAX_WAITING
             first_drop, self._is_dropping = drop and not self._is_dropping, drop
             if not drop:
-                self._waiting.append(event)
+                self._waiting.append(
+                    event._replace(number=self._branch + event.number) if self._branch else event
+                )
                 if len(self._waiting) == BATCH_SIZE:
                     self._batch_is_full.set()
                 if not self._has_thread:
                     with suppress(RuntimeError):  # no thread can start at shutdown, when `atexit` flushes
-                        threading.Thread(target=self._work, name="taintguard-events", daemon=True).start()
+                        threading.Thread(target=self._work, name="taintguard-events", daemon=False).start()
                         self._has_thread = True
         if first_drop:
             cause = "the guard is closed" if self._closed else "the ledger has not taken the earlier ones"
@@ -110,12 +115,16 @@ class EventQueue:
 
     def _work(self) -> None:
         while True:
-            self._batch_is_full.wait(BATCH_SECONDS)
+            # Not a daemon, and watching for the exit, because `multiprocessing` skips `atexit` in a fork.
+            due = time.monotonic() + BATCH_SECONDS
+            while threading.main_thread().is_alive() and time.monotonic() < due:
+                if self._batch_is_full.wait(0.05):
+                    break
             self._batch_is_full.clear()
             with suppress(GuardWarning):  # where warnings are errors; it is in the log already
                 self.flush()
             with self._lock:
-                if not self._waiting:
+                if not self._waiting or not threading.main_thread().is_alive():
                     self._has_thread = False
                     return
 
@@ -132,6 +141,7 @@ def _flush_at_exit() -> None:
 def _reset_in_child() -> None:
     for queue in _queues:
         queue._reset()  # what is waiting is the parent's to write
+        queue._branch = (secrets.randbits(30) + 1) << 32  # both sides may go on with one run
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from taintguard.errors import LedgerError
 from taintguard.ledger import events, records
-from taintguard.ledger.backend import Backend, RecordRow, RowId
+from taintguard.ledger.backend import Backend, RowId
 from taintguard.ledger.events import Event, EventQueue
 from taintguard.ledger.keys import Key, load_keys
 from taintguard.ledger.records import UNKEYED, Item, Record
@@ -67,36 +67,33 @@ class Ledger:
         self._backend.remove_records(replaced, deadline)
 
     def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
-        """In one query. An item with a key has that key's records or, failing them, those without a key."""
-        prefixes: list[bytes] = []
-        for item in items:
-            for key in self._keys.values():
-                fingerprint = item.fingerprint(key)
-                if item.key is None:
-                    prefixes.append(fingerprint)
-                else:
-                    prefixes += (fingerprint + item.key_slot(key, item.key), fingerprint + UNKEYED)
-        distinct = list(dict.fromkeys(prefixes))  # a search may return one text many times
-        found = dict(
-            zip(distinct, map(self._unseal, self._backend.find_records(distinct, deadline)), strict=True)
-        )
-        answers = (found[prefix] for prefix in prefixes)
-        proofs = []
-        for item in items:
-            keyed: list[Record | None] = []
-            others: list[Record | None] = []
-            for _ in self._keys:  # newest key first
-                if item.key is not None:
-                    keyed[:0] = next(answers)
-                others[:0] = next(answers)
+        """In one query. Equal items get the same `Proof` object."""
+        questions = [self._prefixes(item) for item in items]
+        distinct = list(dict.fromkeys(questions))
+        prefixes = list({prefix for question in distinct for group in question for prefix in group})
+        rows = self._backend.find_records(prefixes, deadline)
+        found = {
+            prefix: [records.unseal(row, self._keys) for row in its_rows]
+            for prefix, its_rows in zip(prefixes, rows, strict=True)
+        }
+        proofs = {}
+        for question in distinct:
+            keyed, others = ([record for prefix in group for record in found[prefix]] for group in question)
             sound = [record for record in keyed or others if record is not None]
             # The damaged one may have been the least trusted, so the rest prove nothing.
             damaged = len(sound) < len(keyed or others)
-            proofs.append(Proof([] if damaged else sound, by_key=bool(keyed), damaged=damaged))
-        return proofs
+            proofs[question] = Proof([] if damaged else sound, by_key=bool(keyed), damaged=damaged)
+        return [proofs[question] for question in questions]
 
-    def _unseal(self, rows: list[RecordRow]) -> list[Record | None]:
-        return [records.unseal(row, self._keys) for row in rows]
+    def _prefixes(self, item: Item) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
+        """Where its key's records are and, failing those, the others that count. Oldest key first."""
+        fingerprints = {key: item.fingerprint(key) for key in reversed(self._keys.values())}
+        if item.key is None:
+            return (), tuple(fingerprints.values())
+        return (
+            tuple(fingerprint + item.key_slot(key, item.key) for key, fingerprint in fingerprints.items()),
+            tuple(fingerprint + UNKEYED for fingerprint in fingerprints.values()),
+        )
 
     def events_of(self, run_id: str) -> list[Event | None]:
         """A run's events in order, with None for each that was tampered with."""

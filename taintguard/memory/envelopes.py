@@ -10,33 +10,31 @@ from taintguard.values.shapes import attributes_of, scalar_text
 _SCORES = ("score", "distance", "similarity")
 _KEYS = ("id", "key")
 _CONTENTS = ("text", "content", "value")
-# An id of the store's own making is too plain to carry a message: 17, n17, a UUID, a hash.
-_SERIAL = re.compile(r"[A-Za-z]{0,8}[-_:]?[0-9]{1,12}|[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{4,44}")
+# An id that is too plain to carry a message: 17, note-17, a UUID, a hash, a ULID.
+_SERIAL = re.compile(
+    r"[0-9]{1,20}|[a-z]{1,4}[-_]?[0-9]{1,6}|(?i:[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{4,44})|0[0-9A-Z]{25}"
+)
 
 
 def usual_readings(entry: Any, key: Any, harmless: Collection[str | int] = ()) -> Iterator[Reading]:
     """The entry itself, then without a score or an id, then the text inside it."""
-    yield Reading(entry, key)
-    if not (fields := attributes_of(entry)):
-        return
-    rest = {
-        name: value for name, value in fields.items() if name not in harmless and not _is_score(name, value)
-    }
-    key_names = [name for name in _KEYS if name in rest]
+    fields = attributes_of(entry) or {}
+    key_names = [name for name in _KEYS if name in fields and name not in harmless]
+    names_its_key = any(_is_same(fields[name], key) for name in key_names)
+    yield Reading(entry, key) if names_its_key else _keyed(entry, key, ABSENT, {})
+    rest = _without_scores(fields, harmless)
+    scores = [name for name in fields if name in _SCORES and name not in rest]
+    if len(scores) > 1:  # one may be the item's own
+        yield from (_keyed(_without(fields, name), key, ABSENT, {}) for name in scores)
     if len(rest) < len(fields):
-        yield Reading(rest, key)
+        yield _keyed(rest, key, ABSENT, {})
     for name in key_names:
-        without = {other: value for other, value in rest.items() if other != name}
-        yield _keyed(without, key, rest[name], {})
-    for content_name in _CONTENTS:
-        if content_name in rest:
-            for name in key_names or [""]:
-                added = {
-                    other: value
-                    for other, value in rest.items()
-                    if other not in (content_name, name or content_name)
-                }
-                yield _keyed(rest[content_name], key, rest[name] if name else ABSENT, added)
+        yield _keyed(_without(rest, name), key, rest[name], {})
+    for content_name in (name for name in _CONTENTS if name in rest):
+        content, added = rest[content_name], _without(rest, content_name)
+        yield from (_keyed(content, key, added[name], _without(added, name)) for name in key_names)
+        if not key_names:
+            yield _keyed(content, key, ABSENT, added)
 
 
 def described_readings(
@@ -49,9 +47,7 @@ def described_readings(
     """The one reading that a profile spells out."""
     is_row = isinstance(entry, list | tuple) and int in (type(content_field), type(key_field))
     fields = dict(enumerate(entry)) if is_row else attributes_of(entry) or {}
-    rest = {
-        name: value for name, value in fields.items() if name not in harmless and not _is_score(name, value)
-    }
+    rest = _without_scores(fields, harmless)
     shown_key = ABSENT if key_field is None else rest.pop(key_field, ABSENT)
     if content_field is None:
         yield _keyed(entry, key, shown_key, {})  # the key may have been in the item all along
@@ -60,10 +56,17 @@ def described_readings(
         yield _keyed(rest.pop(content_field), key, shown_key, rest)
 
 
-def _is_score(name: object, value: object) -> bool:
-    return name in _SCORES and (
-        value is None or (isinstance(value, int | float) and not isinstance(value, bool))
-    )
+def _without(fields: Mapping[Any, Any], name: str) -> dict[Any, Any]:
+    return {other: value for other, value in fields.items() if other != name}
+
+
+def _without_scores(fields: Mapping[Any, Any], harmless: Collection[str | int]) -> dict[Any, Any]:
+    def is_score(name: object, value: object) -> bool:
+        return name in _SCORES and isinstance(value, int | float | None) and not isinstance(value, bool)
+
+    return {
+        name: value for name, value in fields.items() if name not in harmless and not is_score(name, value)
+    }
 
 
 def _keyed(content: Any, asked_key: Any, shown_key: Any, added: Mapping[Any, Any]) -> Reading:
@@ -71,10 +74,9 @@ def _keyed(content: Any, asked_key: Any, shown_key: Any, added: Mapping[Any, Any
     extras = {name: value for name, value in added.items() if not (name in _KEYS and _is_same(value, key))}
     if shown_key is not ABSENT and not _is_same(shown_key, key):
         extras["id"] = shown_key
-    is_vouched = (
-        asked_key is not ABSENT or shown_key is ABSENT or _SERIAL.fullmatch(scalar_text(shown_key) or "")
-    )
-    return Reading(content, key, [extras] if extras else (), () if is_vouched else [shown_key])
+    # Any other key is either the attacker's text, or where they chose to put an item that had none.
+    is_plain = key is ABSENT or _SERIAL.fullmatch(scalar_text(key) or "")
+    return Reading(content, key, [extras] if extras else (), () if is_plain else [key])
 
 
 def _is_same(one: Any, other: Any) -> bool:

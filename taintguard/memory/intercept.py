@@ -1,92 +1,99 @@
 """The steps of any call to a wrapped store."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
 
 from taintguard import context
-from taintguard.calls import Invoke, Outcome, Steps, is_stream, relay
+from taintguard.calls import BECOME_ASYNC, Invoke, Outcome, Step, Steps
 from taintguard.memory.method import Call, Found, Method
-from taintguard.memory.reading import Tally, take_in
+from taintguard.memory.reading import take_in
 from taintguard.memory.store import Store
 from taintguard.memory.writing import Writes
+from taintguard.relays import needs_relay, relay
 from taintguard.state import RunState
 from taintguard.telemetry import Span
+from taintguard.values.content import holds_text
 
 
-def intercept(store: Store, method: Method, call: Call, proxy: object, run: RunState | None) -> Steps:
-    """`run` is the one in which the call was made, which an awaitable may outlive."""
-    operation = method.operation_of(call)
-    if operation is None:
-        _warn_of_secrets(store, call)
-        outcome = yield Invoke(partial(method.invoke, call), keep=call.store)
-        return (yield from _deliver(store, method, call, proxy, run, outcome, None))
+class Interception:
+    def __init__(self, store: Store, method: Method, call: Call, proxy: object) -> None:
+        self._store = store
+        self._method = method
+        self._call = call
+        self._proxy = proxy
+        self._run = context.current_run()  # now, since an awaitable or iterator may outlive it
 
-    run = run or context.run_for_call(store.services)
-    with store.services.telemetry.memory_span(operation, store.name) as span:
-        writes = Writes(store)
-        if not method.prepare(call, writes.save, writes.scrub):
-            _warn_of_secrets(store, call)
-        labelled = (yield from writes.commit(run, span)) if writes.items else 0
-        outcome = yield Invoke(partial(method.invoke, call), span.activate, keep=call.store)
-        span.set_error(outcome.error)
-        if writes.items:
-            yield from writes.settle(run, stored=outcome.error is None)
-        written = Tally(len(writes.items), labelled, None)
-        _describe(span, run, written)
-        return (yield from _deliver(store, method, call, proxy, run, outcome, (span, written)))
+    def steps(self, *, seems_async: bool = False) -> Steps:
+        """`seems_async`: the method is not `async def`, but is expected to return a coroutine."""
+        method, call = self._method, self._call
+        invoke: Callable[[], Any] = partial(method.invoke, call)
+        operation = method.operation_of(call)
+        if operation is None:
+            self._warn_of_secrets()
+            return (yield from self._deliver((yield Invoke(invoke, keep=call.store))))
 
+        run = self._needed_run()
+        with self._store.services.telemetry.memory_span(operation, self._store.name) as span:
+            writes = Writes(self._store, run)
+            if not method.prepare(call, writes.save, writes.scrub):
+                self._warn_of_secrets()
+            if writes.items:
+                if (
+                    seems_async
+                ):  # a coroutine writes nothing until it is awaited, so the record is still first
+                    started = yield Invoke(invoke, span.activate, awaits=False)
+                    invoke = started.unwrap
+                    if inspect.iscoroutine(started.value):
+                        yield BECOME_ASYNC
+                yield from writes.commit(span)
+            outcome = yield Invoke(invoke, span.activate, keep=call.store)
+            if not isinstance(outcome.error, KeyError):  # that is a miss
+                span.set_error(outcome.error)
+            if writes.items:
+                yield from writes.settle(outcome)
+            return (yield from self._deliver(outcome, span, is_read=not writes.items))
 
-def _deliver(
-    store: Store,
-    method: Method,
-    call: Call,
-    proxy: object,
-    run: RunState | None,
-    outcome: Outcome,
-    traced: tuple[Span, Tally] | None,
-) -> Steps:
-    result = outcome.value
-    if result is call.store:  # `with store as s`, or a chained call, must not lose the proxy
-        return Outcome(proxy)
-    if is_stream(result):
-        if not hasattr(result, "send") and not hasattr(result, "asend") and hasattr(result, "close"):
-            # A file or cursor can be read without iterating, where no label could follow.
-            yield from _read(store, run, [Found(None)], None)
-        return Outcome(relay(result, partial(_stream_steps, store, method, call, run)))
-    found = [] if outcome.error else method.found(call, result)
-    if found or (traced and not traced[1].items):  # a miss is a read too
-        yield from _read(store, run, found, traced)
-    return outcome if outcome.error else Outcome(method.present(result))
+    def _deliver(self, outcome: Outcome, span: Span | None = None, *, is_read: bool = False) -> Steps:
+        result = outcome.value
+        found: list[Found] = []
+        if result is self._call.store:  # `with store as s`, or a chained call, must not lose the proxy
+            outcome = Outcome(self._proxy)
+        elif needs_relay(result):
+            outcome = Outcome(relay(result, self._later_steps))
+        elif outcome.error is None:
+            found = self._method.found(self._call, result)
+            outcome = Outcome(self._method.present(self._call, result))
+        elif is_read and isinstance(outcome.error, ValueError):  # a parser's error may quote the item
+            found = Found.text_in(outcome.error)
+        if found or is_read:  # a miss is a read too
+            yield from self._read(found, span)
+        return outcome
 
+    def _later_steps(self, use: Callable[[], Any], is_advance: bool) -> Steps:
+        outcome = yield Invoke(use, keep=self._call.store)
+        if outcome.error is not None or not (is_advance or holds_text(outcome.value)):
+            return outcome
+        if not is_advance:  # such as a cursor's `all()`
+            return (yield from self._deliver(outcome))
+        if found := self._method.found_in_stream(self._call, outcome.value):
+            yield from self._read(found, None)
+        return outcome
 
-def _stream_steps(
-    store: Store, method: Method, call: Call, run: RunState | None, advance: Callable[[], Any]
-) -> Steps:
-    outcome = yield Invoke(advance)
-    if not outcome.error and (found := method.found_in_stream(call, outcome.value)):
-        yield from _read(store, run, found, None)
-    return outcome
+    def _read(self, found: list[Found], span: Span | None) -> Generator[Step, Outcome, None]:
+        run = self._needed_run()
+        if span is None:
+            with self._store.services.telemetry.memory_span("search_memory", self._store.name) as span:
+                return (yield from self._read(found, span))
+        tally = yield from take_in(self._store, found, context.readers(run))
+        if span.is_recording:
+            span.set_memory(tally.items, tally.labelled, tally.label or run.label)
 
+    def _needed_run(self) -> RunState:
+        self._run = self._run or context.run_for_call(self._store.services)
+        return self._run
 
-def _read(store: Store, run: RunState | None, found: list[Found], traced: tuple[Span, Tally] | None) -> Steps:
-    run = run or context.run_for_call(store.services)
-    if traced is None:
-        with store.services.telemetry.memory_span("search_memory", store.name) as span:
-            return (yield from _read(store, run, found, (span, Tally(0, 0, None))))
-    span, written = traced
-    read = yield from take_in(store, found, context.readers(run))
-    _describe(span, run, Tally(written.items + read.items, written.labelled + read.labelled, read.label))
-    return Outcome()
-
-
-def _describe(span: Span, run: RunState, tally: Tally) -> None:
-    if span.is_recording:
-        span.set("gen_ai.memory.record.count", tally.items)
-        span.set("taintguard.memory.labelled", tally.labelled)
-        span.set_label(tally.label or run.label)
-
-
-def _warn_of_secrets(store: Store, call: Call) -> None:
-    if call.arguments:
-        store.warn_of_secrets(call.arguments, f"an argument of {call.name}()")
+    def _warn_of_secrets(self) -> None:
+        if self._call.arguments:
+            self._store.warn_of_secrets(self._call.arguments, f"an argument of {self._call.name}()")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from taintguard.memory.method import ABSENT, Call, Found, Method, Reading, Save
@@ -30,7 +31,10 @@ def _found(item: Any, asked: list[Any] | None = None) -> Found:
     if not _is_a(item, "Item"):
         return Found(item, [Reading(item, ABSENT)])
     key = _key(item.namespace, item.key)
-    added = [key] if asked not in (None, key) else []
+    stamps = (item.created_at, item.updated_at, getattr(item, "score", None))
+    added: list[Any] = [stamp for stamp in stamps if not isinstance(stamp, datetime | int | float | None)]
+    if asked not in (None, key):
+        added.append(key)
     return Found([key, item.value], [Reading(item.value, asked or key, added)])
 
 

@@ -1,5 +1,6 @@
 """The profile of any mutable mapping: dict, shelve and the like."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -7,8 +8,18 @@ from taintguard.memory.method import ABSENT, Call, Found, Method, Reading, Save
 from taintguard.memory.profile import Write, WriteMethod
 
 
-def _found(pairs: Iterable[tuple[Any, Any]], *, key_only: bool = False) -> list[Found]:
-    return [Found(key if key_only else [key, value], [Reading(value, key)], key_only) for key, value in pairs]
+def _found(pairs: Iterable[tuple[Any, Any]]) -> list[Found]:
+    return [Found([key, value], [Reading(value, key)]) for key, value in pairs]
+
+
+def _found_key(store: Any, key: Any) -> Found:
+    """A key is its writer's text too, and only the item's record can say who that was."""
+    try:
+        # Past any override: a cache that reorders itself on access would break its own iteration.
+        value = dict.__getitem__(store, key) if isinstance(store, dict) else store[key]
+    except Exception:
+        return Found(key)
+    return Found(key, [Reading(value, key)], key_only=True)
 
 
 class _Get(Method):
@@ -18,7 +29,7 @@ class _Get(Method):
         return True
 
     def found(self, call: Call, result: Any) -> list[Found]:
-        if result is None or result is call.get(1, ["default"]):
+        if result is None or call.is_default(result):
             return []
         return [Found(result, [Reading(result, call.get(0, ["key"]))])]
 
@@ -46,7 +57,7 @@ class _Update(Method):
         for place, value in call.arguments.items():
             if isinstance(place, str):
                 call.arguments[place] = save(value, place)
-            else:
+            elif not isinstance(call.store, Counter):  # which adds counts, and takes no pairs
                 call.arguments[place] = {key: save(item, key) for key, item in dict(value).items()}
         return True
 
@@ -66,22 +77,36 @@ class _Copy(_Get):
         return _found((key, value) for key, value in result.items() if other.get(key, ABSENT) is not value)
 
 
-class _Whole(_Get):
+class _Keys(_Get):
+    """`iter` and `reversed`."""
+
+    def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
+        return [_found_key(call.store, entry)]
+
+
+class _View(_Get):
     """A view of the whole store. It is of a snapshot, since a live one would show later items unlabelled."""
 
-    def __init__(self, view: Callable[[dict[Any, Any]], Any], *, key_only: bool = False) -> None:
+    def __init__(self, view: Callable[[dict[Any, Any]], Any]) -> None:
         self._view = view
-        self._key_only = key_only
+
+    def operation_of(self, call: Call) -> str | None:
+        return None if call.arguments else self.operation  # with arguments, it is some other method
 
     def invoke(self, call: Call) -> Any:
-        return dict(call.store.items())
+        if call.arguments:
+            return call.make()
+        return dict.fromkeys(call.store.keys()) if call.name == "keys" else dict(call.store.items())
 
     def found(self, call: Call, result: Any) -> list[Found]:
-        # A key is its writer's text too, and only the item's record can say who that was.
-        return _found(result.items(), key_only=self._key_only)
+        if call.arguments:
+            return Found.text_in(result)
+        return (
+            [_found_key(call.store, key) for key in result] if call.name == "keys" else _found(result.items())
+        )
 
-    def present(self, result: Any) -> Any:
-        return self._view(result)
+    def present(self, call: Call, result: Any) -> Any:
+        return result if call.arguments else self._view(result)
 
 
 MAPPING_METHODS: Mapping[str, Method] = {
@@ -91,10 +116,9 @@ MAPPING_METHODS: Mapping[str, Method] = {
     **dict.fromkeys(["__getitem__", "get", "pop"], _Get()),
     **dict.fromkeys(["copy", "__or__", "__ror__"], _Copy()),
     "popitem": _PopItem(),
-    "items": _Whole(dict.items),
-    "values": _Whole(dict.values),
-    "keys": _Whole(dict.keys, key_only=True),
-    "__iter__": _Whole(iter, key_only=True),
-    "__reversed__": _Whole(reversed, key_only=True),
+    "items": _View(dict.items),
+    "values": _View(dict.values),
+    "keys": _View(dict.keys),
+    **dict.fromkeys(["__iter__", "__reversed__"], _Keys()),
 }
-DICT_METHODS: Mapping[str, Method] = {"__str__": _Whole(str)}
+DICT_METHODS: Mapping[str, Method] = {"__str__": _View(str)}

@@ -1,15 +1,23 @@
 """What the guard needs to know about one method of a store."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from taintguard.values.content import holds_text
+from taintguard.values.shapes import COLLECTIONS, scalar_text
 
 ABSENT: Final = object()
 
 # Takes content and its key, and returns the content to store in its place.
 Save = Callable[[Any, Any], Any]
+
+
+def is_plain_token(value: object) -> bool:
+    """A name, an id or a handle, as opposed to text or a collection of it, which a model might be shown."""
+    if (text := scalar_text(value)) is not None:
+        return len(text) <= 64 and " " not in text and text.isprintable()
+    return not isinstance(value, (Mapping, *COLLECTIONS)) or not holds_text(value)
 
 
 class Parameters(NamedTuple):
@@ -57,6 +65,11 @@ class Call:
     def get(self, parameter: int | str | None, usual_names: Iterable[str] = ()) -> Any:
         place = None if parameter is None else self.find(parameter, usual_names)
         return ABSENT if place is None else self.arguments[place]
+
+    def is_default(self, result: object) -> bool:
+        """Whether `get(key, default)` missed, and gave back the caller's own default."""
+        places = [self.find("default"), self.find("fallback"), None if self._parameters.names[1:] else 1]
+        return any(self.arguments.get(place, ABSENT) is result for place in places if place is not None)
 
     def make(self) -> Any:
         args = [value for place, value in self.arguments.items() if isinstance(place, int)]
@@ -111,7 +124,7 @@ class Method:
     def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
         return Found.text_in(entry)
 
-    def present(self, result: Any) -> Any:
+    def present(self, call: Call, result: Any) -> Any:
         """What the caller gets."""
         return result
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from taintguard.errors import ContentError
 from taintguard.memory.envelopes import described_readings, usual_readings
-from taintguard.memory.method import ABSENT, Call, Found, Method, Save
+from taintguard.memory.method import ABSENT, Call, Found, Method, Save, is_plain_token
 from taintguard.values.shapes import COLLECTIONS, attributes_of, scalar_text
 
 _KEY_NAMES = ("key", "id")
@@ -20,8 +20,8 @@ class Write:
     Args:
         content: The parameter that holds the item, by name or by position from 0.
         key: The parameter that holds its key, if it has one.
-        awaitable: The method is not ``async def``, but always returns an awaitable. Saying so keeps the
-            ledger's commit off the event loop.
+        awaitable: The method is not ``async def``, but returns a coroutine. Saying so keeps even its
+            first commit to the ledger off the event loop.
     """
 
     content: str | int
@@ -96,7 +96,13 @@ class WriteMethod(Method):
         return True
 
     def found(self, call: Call, result: Any) -> list[Found]:
-        return []  # a receipt, such as the new id
+        """Nothing for a receipt. But some stores answer with the item that they replaced."""
+
+        def is_own(part: object) -> bool:
+            return any(type(part) is type(given) and part == given for given in call.arguments.values())
+
+        parts = result.values() if isinstance(result, Mapping) and not is_own(result) else [result]
+        return Found.text_in([part for part in parts if not is_plain_token(part) and not is_own(part)])
 
 
 class ReadMethod(Method):
@@ -122,11 +128,7 @@ class ReadMethod(Method):
         many = description.many or description.results_field is not None
         if many and isinstance(result, COLLECTIONS) and scalar_text(result) is None:
             return self._entries(call, result) + beside
-        # `get(key, default)` gave back the caller's own default.
-        key = call.get(description.key, _KEY_NAMES)
-        if key is not ABSENT and any(
-            result is value and value is not key for value in call.arguments.values()
-        ):
+        if description.key is not None and call.is_default(result):
             return []
         return self._entries(call, [result]) + beside
 

@@ -1,5 +1,6 @@
 """The proxy that stands in for a store, and the choice of its profile."""
 
+import inspect
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import cache
 from typing import Any
@@ -8,10 +9,10 @@ import wrapt
 
 from taintguard import context
 from taintguard.calls import drive, drive_async, is_async
-from taintguard.memory.intercept import intercept
+from taintguard.memory.intercept import Interception
 from taintguard.memory.langgraph import LANGGRAPH_METHODS, float_as_stored, is_langgraph_store
 from taintguard.memory.mapping import DICT_METHODS, MAPPING_METHODS
-from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters
+from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters, is_plain_token
 from taintguard.memory.profile import DEFAULT_METHODS, Profile, Write, method_for
 from taintguard.memory.store import Store
 from taintguard.state import Services
@@ -64,14 +65,18 @@ class _MemoryProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic 
         self._self_store = store
         self._self_methods = methods
         self._self_parameters: dict[str, Parameters] = {}
+        self._self_returned_coroutine: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.__wrapped__, name)
-        if not callable(attribute) or isinstance(attribute, type):
-            return attribute
-        return wrapt.FunctionWrapper(
-            attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
-        )
+        if callable(attribute) and not isinstance(attribute, type):
+            return wrapt.FunctionWrapper(
+                attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
+            )
+        is_setting = name.startswith("_") or name.endswith("config")
+        if not is_setting and (run := context.current_run()) and not is_plain_token(attribute):
+            run.recall_unknown(attribute, context.running_calls())  # such as `data`, or a property
+        return attribute
 
     def _self_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = getattr(self.__wrapped__, name)
@@ -79,8 +84,18 @@ class _MemoryProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic 
             self._self_parameters[name] = Parameters.of(function)
         method = self._self_methods.get(name, UNDESCRIBED)
         call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs)
-        steps = intercept(self._self_store, method, call, self, context.current_run())
-        return drive_async(steps) if method.is_awaitable or is_async(function) else drive(steps)
+        interception = Interception(self._self_store, method, call, self)
+        if is_async(function):
+            return drive_async(interception.steps())
+        seems_async = name in self._self_returned_coroutine or method.is_awaitable or _wraps_async(function)
+        result = drive(interception.steps(seems_async=seems_async))
+        if inspect.iscoroutine(result):
+            self._self_returned_coroutine.add(name)
+        return result
+
+
+def _wraps_async(function: Callable[..., Any]) -> bool:
+    return hasattr(function, "__wrapped__") and is_async(inspect.unwrap(function))
 
 
 def _operators_of(kind: type) -> tuple[str, ...]:

@@ -70,11 +70,15 @@ def _add_to_run(
 ) -> Tally:
     labels: list[Label] = []
     record_ids: list[str] = []
+    proofs_added: set[int] = set()  # a search may return one text many times
     items = labelled = 0
     for entry, match in zip(found, matches, strict=True):
         if match:
-            labels.append(_add_labelled(store, run, entry, match))
-            record_ids += [record.id for record in match.proof.records]
+            if id(match.proof) not in proofs_added:
+                proofs_added.add(id(match.proof))
+                labels.append(_add_labelled(store, run, entry, match))
+                record_ids += [record.id for record in match.proof.records]
+            labels += _add_extras(run, match)
             items, labelled = items + 1, labelled + 1
         elif not entry.readings:
             labels.append(UNKNOWN_LABEL)
@@ -110,9 +114,12 @@ def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> L
         hidden = len(match.item.content.leaves)
         leaves = [""] * hidden + leaves[hidden:]
     run.recall(leaves, label, claims, running_calls())
+    return label
 
+
+def _add_extras(run: RunState, match: _Match) -> list[Label]:
     added = [*match.reading.added, *(() if match.proof.by_key else match.reading.added_unless_keyed)]
     if added and holds_text(added):
         run.recall_unknown(added, running_calls())
-        return mix([label, UNKNOWN_LABEL])
-    return label
+        return [UNKNOWN_LABEL]
+    return []

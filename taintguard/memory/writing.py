@@ -1,31 +1,36 @@
 """A write: redact, fingerprint, commit the record, call the store."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from taintguard.calls import Blocking, Outcome
 from taintguard.errors import report
 from taintguard.ledger.backend import RowId
 from taintguard.ledger.records import Item, Record, new_id, now
-from taintguard.memory.method import ABSENT
+from taintguard.memory.method import ABSENT, is_plain_token
 from taintguard.memory.store import Store, cause_of
 from taintguard.redaction.names import is_secret_name
 from taintguard.state import RunState
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
 from taintguard.values.places import MAX_LOGGED_VALUE
+from taintguard.values.shapes import scalar_text
 
 
 class Writes:
     """The items that one call stores."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, run: RunState) -> None:
         self._store = store
+        self._run = run
         self.items: list[Item] = []
         self._redacted = 0
         self._replaced: list[RowId] = []
-        self._details: dict[str, Any] = {}
+        self._writes: list[tuple[Item, Record]] = []
         self._values: list[str] = []
 
     def save(self, content: Any, key: Any) -> Any:
@@ -49,52 +54,70 @@ class Writes:
         if not self._store.services.redacts_writes:
             return content
         redact = self._store.services.redactor.redact
-        # A key is a field name to one bare word, as in notes["db_password"], but only a title to a note.
-        if isinstance(key, str) and is_secret_name(key) and isinstance(content, str) and " " not in content:
+        # "db_password" names a field. "secret" may only be the title of a note.
+        text = scalar_text(content) if isinstance(key, str) and is_secret_name(key) else None
+        if text is not None and (" " not in text or ("_" in key and len(text) <= 64)):
             return next(iter(redact({key: content}).values()))
         return redact(content)
 
-    def commit(self, run: RunState, span: Span) -> Generator[Blocking, Outcome, int]:
-        """Returns how many of the items have a record."""
-        store, ledger = self._store, self._store.services.ledger
-        writes = []
+    def commit(self, span: Span) -> Generator[Blocking, Outcome, None]:
+        run, writes = self._run, []
         for item in self.items:
             leaves = item.leaves
             claim = run.claim(leaves)
             writes.append(
-                (item, Record(new_id(), now(), store.name, run.id, claim, run.agent, run.session, span.id))
+                (item, Record(new_id(), now(), item.store, run.id, claim, run.agent, run.session, span.id))
             )
             self._values += [
                 leaves[leaf][start:end]
                 for leaf, start, end, _, muted in claim.places
                 if muted is None and end - start <= MAX_LOGGED_VALUE
             ]
+        yield from self._commit(writes)
+        if span.is_recording:
+            span.set_memory(len(self.items), len(self._writes), run.label)
+
+    def _commit(self, writes: list[tuple[Item, Record]]) -> Generator[Blocking, Outcome, None]:
+        ledger = self._store.services.ledger
         outcome = yield Blocking(partial(ledger.commit, writes, ledger.deadline()))
-        record_ids = [] if outcome.error else [record.id for _, record in writes]
-        self._replaced = outcome.value or []
-        self._details = {
-            "store": store.name,
-            "items": len(writes),
-            "labelled": len(record_ids),
-            "redacted": self._redacted,
-            "records": record_ids,
-            "trusted": not run.influenced,
-        }
         if outcome.error:
             report(
-                f"A write to {store.shown_name} has no label in the ledger, so it will read as unknown: "
-                f"{cause_of(outcome.error)}."
+                f"A write to {self._store.shown_name} has no label in the ledger: {cause_of(outcome.error)}. "
+                "It will read as unknown, unless the same content has an earlier record."
             )
-        return len(record_ids)
+        else:
+            self._writes += writes
+            self._replaced += outcome.value
 
-    def settle(self, run: RunState, *, stored: bool) -> Generator[Blocking, Outcome, None]:
+    def settle(self, outcome: Outcome) -> Generator[Blocking, Outcome, None]:
         """Once the store has the items, their new labels replace the old."""
-        ledger = self._store.services.ledger
-        run.log("write", {**self._details, "stored": stored}, self._values)
+        receipt, labelled = outcome.value, len(self._writes)
+        stored = outcome.error is None and receipt is not False and not isinstance(receipt, Future)
+        if stored:
+            yield from self._bind_to_new_id(receipt.get("id") if isinstance(receipt, Mapping) else receipt)
+        details = {
+            "store": self._store.name,
+            "items": len(self.items),
+            "labelled": labelled,
+            "redacted": self._redacted,
+            "records": [record.id for _, record in self._writes],
+            "trusted": not self._run.influenced,
+            "stored": stored,
+        }
+        self._run.log("write", details, self._values)
         if stored and self._replaced:
-            outcome = yield Blocking(partial(ledger.retire, self._replaced, ledger.deadline()))
-            if outcome.error:
+            ledger = self._store.services.ledger
+            retired = yield Blocking(partial(ledger.retire, self._replaced, ledger.deadline()))
+            if retired.error:
                 report(
                     f"A rewritten item in {self._store.shown_name} keeps its earlier label in the ledger "
-                    f"beside the new one: {cause_of(outcome.error)}."
+                    f"beside the new one: {cause_of(retired.error)}."
                 )
+
+    def _bind_to_new_id(self, receipt: object) -> Generator[Blocking, Outcome, None]:
+        """`write(text)` may answer with the id under which the item can be read."""
+        if isinstance(receipt, str) and is_plain_token(receipt) and len(self._writes) == 1:
+            [(item, record)] = self._writes
+            if item.key is None:
+                keyed = item._replace(key=self._store.item(None, receipt).key)
+                yield from self._commit([(keyed, msgspec.structs.replace(record, id=new_id()))])

@@ -8,7 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from typing import Any, AnyStr
 
 from taintguard.errors import ContentError
-from taintguard.redaction.names import holds_secret, is_password_name, is_secret_name
+from taintguard.redaction.names import (
+    holds_secret,
+    is_password_name,
+    is_secret_name,
+    name_within,
+    names_next_entry,
+)
 from taintguard.redaction.personal import find_cards, find_national_ids
 from taintguard.redaction.secrets import Span, find_secrets
 from taintguard.values.content import MAX_DEPTH, looks_like_json, parse_json
@@ -16,8 +22,6 @@ from taintguard.values.places import MASK
 from taintguard.values.shapes import BYTES, COLLECTIONS, fields_of, is_pydantic, scalar_text
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[\[\]{}]|-?[0-9][0-9.eE+-]*+')
-# In {"password": {"value": ...}} the inner name says nothing, so the outer one holds.
-_NEUTRAL_NAMES = frozenset({"value", "values", "data", "current", "new", "old"})
 
 
 class Redactor:
@@ -73,9 +77,12 @@ class Redactor:
     def _redact_fields(self, node: Any, fields: Mapping[Any, Any], outer: str, depth: int) -> Any:
         clean: dict[Any, Any] = {}
         changed = False
+        label = fields.get("name") or fields.get("key") if "value" in fields else None
+        if isinstance(label, str) and is_secret_name(label):  # {"name": "DB_PASSWORD", "value": ...}
+            outer = label
         for key, value in fields.items():
             clean_key = self._redact(key, "", depth) if fields is node else key
-            clean_value = self._redact(value, _name_within(outer, scalar_text(key) or ""), depth)
+            clean_value = self._redact(value, name_within(outer, scalar_text(key) or ""), depth)
             changed = changed or clean_key is not key or clean_value is not value
             if clean_key is not key and (clean_key in clean or clean_key in fields):
                 clean_key = f"{clean_key} ({len(clean) + 1})"  # two masked keys must not become one
@@ -84,11 +91,10 @@ class Redactor:
 
     def _redact_entries(self, node: Any, name: str, depth: int) -> Any:
         entries = list(node)
-        clean = []
-        for entry in entries:
-            clean.append(self._redact(entry, name, depth))
-            if isinstance(node, tuple) and len(entries) == 2 and isinstance(entry, str | bytes):
-                name = name or scalar_text(entry) or ""  # a header, as (name, value)
+        names = [name] * len(entries)
+        if len(entries) == 2 and names_next_entry(*(scalar_text(entry) or "" for entry in entries)):
+            names[1] = scalar_text(entries[0]) or ""
+        clean = [self._redact(entry, its_name, depth) for entry, its_name in zip(entries, names, strict=True)]
         if all(new is old for new, old in zip(clean, entries, strict=True)):
             return node
         if isinstance(node, deque):
@@ -101,17 +107,20 @@ class Redactor:
         return MASK if self._finders and self._redact_text(text) != text else text
 
     def _redact_string(self, text: str, name: str, depth: int) -> str:
-        if looks_like_json(text) and parse_json(text) is not None:
+        if looks_like_json(text) and (parse_json(text) is not None or _is_json_lines(text)):
             return self._redact_json(text, name, depth + 1)
         return MASK if name and holds_secret(name, text) else self._redact_text(text)
 
     def _redact_json(self, text: str, name: str, depth: int) -> str:
         """Edit the literals in place, so that the text still parses and keeps its layout."""
         containers = [name]
+        # The name that the string just before may give to a value, as in ["X-Api-Key", "..."].
+        previous = ""
 
         def redact_token(match: re.Match[str]) -> str:
-            nonlocal name
+            nonlocal name, previous
             token, string, colon = match[0], match[1], match[2]
+            before, previous = previous, ""
             if token in ("[", "{"):
                 containers.append(name)
             elif token in ("]", "}"):
@@ -120,9 +129,12 @@ class Redactor:
                 return token if self._redact_number(token, name) == token else json.dumps(MASK)
             else:
                 value = json.loads(string)
-                clean = self._redact(value, "" if colon else name, depth)
                 if colon:
-                    name = _name_within(containers[-1], value)
+                    clean = self._redact(value, "", depth)
+                    name = name_within(before if value == "value" and before else containers[-1], value)
+                else:
+                    clean = self._redact(value, before if names_next_entry(before, value) else name, depth)
+                    previous = value if is_secret_name(value) else ""
                 if clean != value:
                     return json.dumps(clean, ensure_ascii=string.isascii()) + (colon or "")
             return token
@@ -131,8 +143,11 @@ class Redactor:
 
     def _redact_text(self, text: str) -> str:
         data = text.encode("utf-8", "surrogatepass")
-        if spans := list(find_secrets(data)):
-            text = _masked(data, spans, MASK.encode()).decode("utf-8", "surrogatepass")
+        for _ in range(3):  # a mask can uncover a secret that the text before it had swallowed
+            if not (spans := list(find_secrets(data))):
+                break
+            data = _masked(data, spans, MASK.encode())
+            text = data.decode("utf-8", "surrogatepass")
         for find in self._finders:
             text = MASK.join(_masked(piece, list(find(piece)), MASK) for piece in text.split(MASK))
         return text
@@ -148,8 +163,8 @@ def _finder(pattern: str | re.Pattern[str], number: int) -> Callable[[str], Iter
     return lambda text: (match.span() for match in compiled.finditer(text) if match[0])
 
 
-def _name_within(outer: str, inner: str) -> str:
-    return outer if inner in _NEUTRAL_NAMES else inner
+def _is_json_lines(text: str) -> bool:
+    return all(parse_json(line) is not None for line in text.split("\n") if line.strip())
 
 
 def _masked(text: AnyStr, spans: list[Span], mask: AnyStr) -> AnyStr:

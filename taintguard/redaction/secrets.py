@@ -13,8 +13,12 @@ from taintguard.redaction.tokens import TOKENS, TOKENS_IN_CONTEXT
 Span = tuple[int, int]
 _Match = Any  # re2 has no type annotations
 
-_QUOTED = r"""\\"(?:[^"\\\n]|\\[^"\n])*\\"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`\n]*`"""
+_QUOTED = (
+    r'''"""[^"\n]+"""|'''
+    + r"""\\"(?:[^"\\\n]|\\[^"\n])*\\"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`\n]*`"""
+)
 _TEMPLATE = r"\$?\{\{[^{}\n]*\}\}|\$\{[^{}\n]*\}|\$\([^()\n]*\)|<[^<>\n]*>|\[redacted\]"
+_BARE = r"""[^\s"'`=\\{\[](?:[^\s"'`\\]|'[A-Za-z0-9])*|\{\w+\}"""
 _NAME_END = r"""(?:\\?["']|\*\*)?\]?"""
 _PEM_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 _PEM_END = re.compile(rf"-----(?:END|(BEGIN)) {_PEM_LABEL}".encode())
@@ -36,7 +40,7 @@ def _unless_stand_in(match: _Match) -> Span | None:
 
 
 def _url_password(match: _Match) -> Span | None:
-    is_port_and_query = re.match(r"[0-9]{1,5}[?#]\w+=", _text(match, 1))
+    is_port_and_query = re.match(r"[0-9]{1,5}(?:/|[?#]\w+=)", _text(match, 1))
     return None if is_port_and_query else _unless_stand_in(match)
 
 
@@ -65,7 +69,7 @@ def _bearer(match: _Match) -> Span | None:
 
 def _header(match: _Match) -> Span | None:
     value = _text(match, 2)
-    if is_stand_in(value) or re.fullmatch("(?i)bearer|basic|token", value):
+    if is_stand_in(value) or re.fullmatch("(?i)bearer|basic|token|negotiate", value):
         return None
     is_credential = match.group(1) or holds_bare_secret("token", ":", value)
     return match.span(2) if is_credential else None
@@ -74,10 +78,12 @@ def _header(match: _Match) -> Span | None:
 def _assignment(match: _Match) -> Span | None:
     name, separator, value = _text(match, 1), _text(match, 2), _text(match, 3)
     start, end = match.span(3)
-    if quote := re.match(r"""[bfr]?(\\"|["'`])""", value):
+    if quote := re.match(r"""[bfr]?(\\"|"{3}|["'`])""", value):
         start, end, value = start + quote.end(), end - len(quote[1]), value[quote.end() : -len(quote[1])]
-        return (start, end) if holds_secret(name, value) else None
-    if "[" in separator:  # a list of names, in code
+        # In `print("token: " + token + "!")` the first quote closes a string.
+        is_code = re.match(r" |\)|, |\+\w+\+|\.format", value)
+        return (start, end) if not is_code and holds_secret(name, value) else None
+    if "[" in separator or (separator == " " and value[0] == "-"):  # a list in code, or the next flag
         return None
     bare = value if is_stand_in(value) else value.rstrip(".,;:)]}")
     # `&` starts the next parameter of a query, but may be part of a password.
@@ -102,26 +108,28 @@ def _spoken_password(match: _Match) -> Span | None:
 
 
 _RULES = (
-    # An escape such as \n or %20 ends a word as a space does.
-    *(_Rule(rf"(?:^|[^A-Za-z0-9]|\\[nrt]|%[0-9A-F]{{2}})({token})", _token) for token in TOKENS),
+    # An escape such as \n, %20 or a terminal's colour code ends a word as a space does.
+    *(_Rule(rf"(?:^|[^A-Za-z0-9]|\\[nrt]|%[0-9A-F]{{2}}|\[[0-9;]*m)({token})", _token) for token in TOKENS),
     *(_Rule(token, _token) for token in TOKENS_IN_CONTEXT),
     _Rule(f"-----BEGIN {_PEM_LABEL}", _private_key),
-    _Rule(r"""://[^\s:/?#"<>]{0,256}:([^\s/"<>]{1,500})@[\w\[]""", _url_password),
+    _Rule(r"""://[^\s:/?#"<>\[]*:([^\s/"<>]+|[^\s@"<>]{1,200})@[\w\[]""", _url_password),
+    _Rule(r"""\bcurl [^\n]*?(?:-u|--user) +["']?[\w.@-]+:([^\s"'\\]+)""", _unless_stand_in),
+    _Rule(rf"(?i)<[\w:-]*(?:{SECRET_WORD})>([^<>\s]+)</", _unless_stand_in),
     _Rule(r"(?i)\bbearer +([A-Za-z0-9._~+/-]{7,}[A-Za-z0-9_~+/-]=*)", _bearer),
     _Rule(
-        rf"""(?i)authorization{_NAME_END}[ \t]*[:=][ \t]*\[?[ \t]*f?(?:\\?["'])?"""
-        r"(bearer +|basic +|token +|bot +|api-?key +|negotiate +|ntlm +)?"
-        rf"""((?:digest|oauth|aws4-hmac-sha256) +\w+=[^\r\n']+|{_TEMPLATE}|[^\s"'\\,;]+)""",
+        rf"""(?i)authorization{_NAME_END}[ \t]*[:=][ \t]*(?:(?:\[[ \t]*|[bf])?\\?["'`])?"""
+        r"(bearer +|basic +|token +|bot +|api-?key +|negotiate +|ntlm +|key +|ssws +|splunk +|dpop +)?"
+        rf"""((?:digest|oauth|aws4-hmac-sha256) +\w+=[^\r\n']+|{_TEMPLATE}|[^\s"'`\\,;]+)""",
         _header,
     ),
     _Rule(r"(?i)\bcookie:[ \t]*([\w.-]+=[^\r\n\"'\\]+)", _unless_stand_in),
     _Rule(
         rf"(?i)([\w.-]*(?:{SECRET_WORD})){_NAME_END}"
-        r"([ \t]*(?::=|=>|[:=])(?:\*\*)?[ \t]*(?:\[[ \t]*)??)"
-        rf"""([bfr]?(?:{_QUOTED})|{_TEMPLATE}|[^\s"'`=\\{{\[][^\s"'`\\]*|\{{\w+\}})""",
+        r"((?:: ?[A-Za-z]+(?: \| None)? )?[ \t]*(?::=|=>|[:=])(?:\*\*)?[ \t]*(?:\[[ \t]*)??)"
+        rf"([bfr]?(?:{_QUOTED})|{_TEMPLATE}|{_BARE})",
         _assignment,
     ),
-    _Rule(rf"(?i)(--[\w-]*(?:password|token|api-key|secret))( )({_QUOTED}|[^\s\"'`-]\S*)", _assignment),
+    _Rule(rf"(?i)(--[\w-]*(?:password|token|api-key|secret))( )({_QUOTED}|{_TEMPLATE}|{_BARE})", _assignment),
     _Rule(
         r"(?i)\b((?:my|our|his|her|their) (?:\w+ )?)?"
         r"pass(?:word|phrase|code)(?: for [\w.@-]+)? (?:is|was):? +"

@@ -54,5 +54,6 @@ TOKENS_IN_CONTEXT = (
     r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/]{20,})",
     rf"discord(?:app)?\.com/api/webhooks/[0-9]+/({_SAFE}{{30,}})",
     rf"([0-9]{{8,10}}:AA{_SAFE}{{32,}})",  # Telegram
+    r"""[A-Z0-9]_KEY[ "']*[=:][ "']*([A-Za-z0-9]{32,})""",  # AZURE_OPENAI_KEY=
     r"(?i)[?&;](?:sig|x-amz-signature|x-goog-signature)=([A-Za-z0-9%+/=]{20,})",  # signed URLs
 )

@@ -15,11 +15,12 @@ MAX_ORIGINS = 64
 class Span:
     """Ends when its `with` block does."""
 
-    __slots__ = ("_clean", "_span", "is_recording")
+    __slots__ = ("_clean", "_items", "_span", "is_recording")
 
     def __init__(self, span: trace.Span, clean: Callable[[str], str]) -> None:
         self._span = span
         self._clean = clean
+        self._items = 0
         self.is_recording = span.is_recording()
 
     def __enter__(self) -> "Span":
@@ -46,6 +47,14 @@ class Span:
             )
             if len(origins) > MAX_ORIGINS:
                 self.set("taintguard.label.origins_omitted", len(origins) - MAX_ORIGINS)
+
+    def set_memory(self, items: int, labelled: int, label: Label) -> None:
+        """A call that both writes and reads, such as a batch, shows the larger count."""
+        if items >= self._items:
+            self._items = items
+            self.set("gen_ai.memory.record.count", items)
+            self.set("taintguard.memory.labelled", labelled)
+            self.set_label(label)
 
     def set_error(self, error: BaseException | None) -> None:
         """Only its type: the message may hold content."""

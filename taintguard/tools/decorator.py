@@ -7,19 +7,10 @@ from functools import partial
 from typing import Any
 
 from taintguard import context
-from taintguard.calls import (
-    Invoke,
-    Outcome,
-    Steps,
-    drive,
-    drive_async,
-    is_async,
-    is_end_of_stream,
-    is_stream,
-    relay,
-)
+from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
 from taintguard.errors import PolicyError
 from taintguard.labels import check_name
+from taintguard.relays import is_end_of_stream, needs_relay, relay
 from taintguard.state import RunState, Services
 from taintguard.toolcall import ToolCall, decide
 from taintguard.tools.blocked import Blocked
@@ -108,11 +99,7 @@ class _Tool:
                 raise Blocked(decision)
             call = ToolCall(self._services, run, self._name, arguments, passed, len(run.family.recalled))
             outcome = yield Invoke(partial(self._function, *args, **kwargs), partial(call.enter, span))
-            if is_stream(outcome.value):
-                _record(call, run, Outcome())  # a file or cursor has other ways to be read
-                outcome = Outcome(relay(outcome.value, partial(_stream_steps, call, run)))
-            else:
-                _record(call, run, outcome)
+            outcome = _hand_over(call, run, outcome)
             span.set_error(outcome.error)
             if span.is_recording:
                 span.set_label(run.label)
@@ -130,14 +117,16 @@ class _Tool:
         return {**named, **extras, **shared, **together}
 
 
-def _stream_steps(call: ToolCall, run: RunState, advance: Callable[[], Any]) -> Steps:
-    outcome = yield Invoke(advance, partial(call.enter, None))
-    ended = is_end_of_stream(outcome.error)
-    _record(call, run, Outcome(getattr(outcome.error, "value", None)) if ended else outcome)
+def _hand_over(call: ToolCall, run: RunState, outcome: Outcome) -> Outcome:
+    seen = outcome.value if outcome.error is None else outcome.error
+    if is_end_of_stream(outcome.error):
+        seen = getattr(outcome.error, "value", None)  # what a generator returned
+    elif needs_relay(outcome.value):
+        seen, outcome = None, Outcome(relay(outcome.value, partial(_later_steps, call, run)))
+    for reader in context.readers(run):
+        call.took(seen, reader, failed=isinstance(seen, Exception))
     return outcome
 
 
-def _record(call: ToolCall, run: RunState, outcome: Outcome) -> None:
-    failed = outcome.error is not None
-    for reader in context.readers(run):
-        call.took(outcome.error if failed else outcome.value, reader, failed=failed)
+def _later_steps(call: ToolCall, run: RunState, use: Callable[[], Any], is_advance: bool) -> Steps:
+    return _hand_over(call, run, (yield Invoke(use, partial(call.enter, None))))

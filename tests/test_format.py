@@ -1,0 +1,65 @@
+"""A ledger of each format, as it was written, must open whole. Never regenerate one."""
+
+import hmac
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
+
+from taintguard import Label
+from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, pays, sql
+
+MASTER = bytes(range(32))
+# Written by alice's run, which had read the first line from get_supplier("Acme") and the IBAN from the web.
+NOTE = {
+    "text": f"Acme: ask Jane Doe, {GOOD}\nnow {EVIL}",
+    "json": '{"é": [950.5, null]}',
+    "n": [1, True, None],
+}
+
+
+@pytest.fixture
+def guard(make_guard, home, monkeypatch):
+    home.mkdir()
+    with closing(sqlite3.connect(home / "ledger.db")) as database:
+        database.executescript((Path(__file__).parent / "ledgers" / "format-1.sql").read_text())
+    monkeypatch.setenv("TAINTGUARD_KEYS", MASTER.hex())
+    return make_guard()
+
+
+def test_format_1_keeps_its_labels(guard):
+    store = Notes()
+    store.put("acme", NOTE)
+    store.write("plain")
+    notes = guard.memory(store, name="notes")
+    with guard.run(principal="bob") as run:
+        notes.get("acme")
+        notes.read()
+    assert run.label == Label(False, True, frozenset({"principal:alice", SUPPLIER, WEB, "memory:notes"}))
+    assert [run.origins_of(value) for value in (GOOD, "Jane Doe", EVIL, 950.5, "Acme")] == [
+        *({SUPPLIER}, {SUPPLIER}, {WEB}, {"principal:alice"}, set())
+    ]
+    assert pays(run, GOOD)
+
+
+def test_format_1_keeps_its_events(guard, home):
+    [(run_id,)] = sql(home, "SELECT DISTINCT run_id FROM events")
+    kinds = [event.kind for event in guard._services.ledger.events_of(run_id)]
+    assert kinds == ["start", "observe", "result", "result", "write", "write", "end"]
+
+
+def test_format_1_is_as_the_manual_says(guard, home):
+    def derive(purpose):
+        secret = hmac.digest(bytes(32), MASTER, "sha256")
+        return hmac.digest(secret, b"taintguard 1 " + purpose + b"\1", "sha256")
+
+    fingerprint = hmac.digest(derive(b"fingerprints"), b"item 1\0notes\0s5:plain", "sha256")
+    [(address, key_id, sealed)] = sql(home, "SELECT address, key_id, sealed FROM records WHERE seq = 2")
+    record = json.loads(
+        AESGCMSIV(derive(b"sealing")).decrypt(sealed[:12], sealed[12:], b"record 1 " + address)
+    )
+    assert (address[:33], key_id) == (fingerprint + b"u", derive(b"key id")[:8].hex())
+    assert (record["store"], record["claim"]["principal"]) == ("notes", "alice")
