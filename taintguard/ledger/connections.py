@@ -2,42 +2,35 @@
 
 import os
 import sqlite3
-import threading
 import time
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from taintguard.errors import LedgerError
-
-_registry_lock = threading.Lock()
-_registry: "weakref.WeakSet[Connection]" = weakref.WeakSet()
-_held_for_fork: "list[Connection]" = []
+from taintguard.forks import HeldAcrossForks, fork_lock
 
 
 def create_private_file(path: Path) -> None:
     # Closing any descriptor of a file drops this process's SQLite locks on it, so never open an existing one.
-    with _registry_lock, suppress(FileExistsError):
+    with fork_lock, suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
-class Connection:
+class Connection(HeldAcrossForks):
     """One connection, opened when needed and used by one thread at a time."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self._path = path
-        self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._closed = False
         self._patience_ms = 0
         self._deadline = [0.0]  # in a list, so that SQLite's callback holds no reference to `self`
-        with _registry_lock:
-            _registry.add(self)
 
     @contextmanager
     def use(self, deadline: float) -> Iterator[sqlite3.Connection]:
-        if not self._lock.acquire(timeout=max(0.0, deadline - time.monotonic())):
+        if not self.lock.acquire(timeout=max(0.0, deadline - time.monotonic())):
             raise LedgerError("timed out waiting for the ledger")
         try:
             yield self._ready(deadline)
@@ -50,12 +43,16 @@ class Connection:
             self._disconnect()
             raise
         finally:
-            self._lock.release()
+            self.lock.release()
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._closed = True
             self._disconnect()
+
+    def before_fork(self) -> None:
+        """A child would inherit SQLite's belief that it holds file locks, and could corrupt the ledger."""
+        self._disconnect()
 
     def _ready(self, deadline: float) -> sqlite3.Connection:
         if self._closed:
@@ -84,24 +81,3 @@ class Connection:
         if self._database is not None:
             self._database.close()
             self._database = None
-
-
-def _close_before_fork() -> None:
-    """A child would inherit SQLite's belief that it holds locks, but not the locks, and corrupt the file."""
-    _registry_lock.acquire()
-    for connection in list(_registry):
-        connection._lock.acquire()
-        _held_for_fork.append(connection)
-        connection._disconnect()
-
-
-def _release_after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop()._lock.release()
-    _registry_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_close_before_fork, after_in_parent=_release_after_fork, after_in_child=_release_after_fork
-    )
