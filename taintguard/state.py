@@ -1,7 +1,7 @@
 """What a run knows: its label, where it saw each value, and what it has handed to tools."""
 
 import itertools
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,6 +31,12 @@ class Services:
     redacts_writes: bool
     telemetry: Telemetry
     require_run: bool
+
+
+class WrappedStore:
+    """Marks the proxy of a store."""
+
+    __slots__ = ()
 
 
 class RunState:
@@ -112,9 +118,12 @@ class RunState:
         self._has_read = True
 
     def observe(
-        self, content: object, origin: str, policy: Policy, echo: Echo | None = None
+        self, content: object, origin: str, policy: Policy, echo: Callable[[], Echo] | None = None
     ) -> list[str] | None:
-        """Take in `content`, and return its leaves. Past a limit it counts as unknown, and they are None."""
+        """Take in `content`, and return its leaves. Past a limit it counts as unknown, and they are None.
+
+        `echo` is asked afterwards, because walking `content` may itself read wrapped memory.
+        """
         self.absorb(policy.label_of(origin))
         try:
             leaves = leaves_seen(content)
@@ -124,13 +133,18 @@ class RunState:
             return None
         provenance = policy.provenance_of(origin).retold(self.principal, self.family.principal)
         with self.family.lock:
-            self.family.index.add(leaves, Source(provenance, echo))
+            self.family.index.add(leaves, Source(provenance, echo() if echo else None))
         return leaves
 
     def recall_unknown(self, content: object, calls: Set[object]) -> None:
         """Memory returned this with no proof of origin."""
         leaves = self.observe(content, UNKNOWN, self.services.policy)
         self.family.recalled.append(Recalled(leaves, calls))
+
+    def recall_token(self, token: object, calls: Set[object]) -> None:
+        """Memory gave a name or an id: too little to taint the run, but no tool may give it an origin."""
+        if isinstance(token, str | bytes | list | tuple | dict):
+            self.family.recalled.append(Recalled(leaves_seen(token), calls))
 
     def recall(
         self, leaves: Sequence[str], label: Label, claims: Sequence[Claim], calls: Set[object]

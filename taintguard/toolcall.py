@@ -1,13 +1,14 @@
 """One tool call in a run: its verdict, and the origin of its results."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from taintguard.context import Scope
 from taintguard.errors import ContentError, report
 from taintguard.labels import Label, Provenance, kind_of
 from taintguard.policy import Decision
-from taintguard.state import RunState, Services
+from taintguard.state import RunState, Services, WrappedStore
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
 from taintguard.values.echo import CallEcho
@@ -73,12 +74,13 @@ class ToolCall:
         self._told: set[str] = set()
         self._is_entered = False
         self._name_in_reads = object()  # not `self`, which would tie the run's memory into a cycle
-        self._note_arguments(passed)
+        self.passes([*passed.values(), *passed])
 
-    def _note_arguments(self, passed: Mapping[str, Any]) -> None:
+    def passes(self, arguments: Sequence[object]) -> None:
+        """The run hands these to the tool: with the call, or later, as with a generator's `send`."""
         fault, leaves = None, None
         try:
-            leaves = leaves_seen([*passed.values(), *passed])
+            leaves = leaves_seen([each for each in arguments if not isinstance(each, WrappedStore)])
         except ContentError as error:
             fault = error
         with self._run.family.lock:
@@ -93,14 +95,19 @@ class ToolCall:
 
     def took(self, result: object, reader: RunState, *, failed: bool = False) -> None:
         """`reader` has seen one result: a return value, a yielded item or an exception."""
-        family = self._run.family
-        with family.lock:
-            for leaves, calls in family.recalled[self._reads_seen :]:
-                if not calls or self._name_in_reads in calls or not self._is_entered:
-                    self._own.add(leaves)
-                self._reads_seen += 1
-            echo = CallEcho([self._own, family.passed], () if failed else self._vouched)
         if reader.id not in self._told:
             self._told.add(reader.id)
             reader.log("result", {"tool": self._tool, "origin": self._origin})
-        reader.observe(result, self._origin, self._policy, echo)
+        scope = Scope(reader, None, self._name_in_reads)  # a result may hold a wrapped store
+        try:
+            reader.observe(result, self._origin, self._policy, partial(self._echo, failed))
+        finally:
+            scope.leave()
+
+    def _echo(self, failed: bool) -> CallEcho:
+        family = self._run.family
+        for leaves, calls in family.recalled[self._reads_seen :]:
+            if not calls or self._name_in_reads in calls or not self._is_entered:
+                self._own.add(leaves)
+            self._reads_seen += 1
+        return CallEcho([self._own, family.passed], () if failed else self._vouched)

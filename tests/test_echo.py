@@ -180,6 +180,17 @@ def test_a_parameter_that_is_only_named_like_a_receiver_is_passed(guard, run):
     assert not pays(run, EVIL)
 
 
+def test_what_is_sent_to_a_generator_is_passed(guard, run):
+    @guard.tool
+    def get_supplier():
+        yield f"{(yield 'ready')} is not on file"
+
+    answers = get_supplier()
+    next(answers)
+    assert EVIL in answers.send(EVIL)
+    assert not pays(run, EVIL)
+
+
 def test_a_tools_own_data_is_not_passed(guard, run):
     @dataclass
     class Directory:

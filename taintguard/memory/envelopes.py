@@ -1,7 +1,7 @@
 """Taking an item out of what a store put around it."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from taintguard.memory.method import ABSENT, Reading
@@ -22,6 +22,8 @@ def usual_readings(entry: Any, key: Any, harmless: Collection[str | int] = ()) -
     key_names = [name for name in _KEYS if name in fields and name not in harmless]
     names_its_key = any(_is_same(fields[name], key) for name in key_names)
     yield Reading(entry, key) if names_its_key else _keyed(entry, key, ABSENT, {})
+    if _is_row(entry) and len(entry) == 1:  # SELECT text FROM notes
+        yield _keyed(entry[0], key, ABSENT, {})
     rest = _without_scores(fields, harmless)
     scores = [name for name in fields if name in _SCORES and name not in rest]
     if len(scores) > 1:  # one may be the item's own
@@ -45,7 +47,7 @@ def described_readings(
     harmless: Collection[str | int],
 ) -> Iterator[Reading]:
     """The one reading that a profile spells out."""
-    is_row = isinstance(entry, list | tuple) and int in (type(content_field), type(key_field))
+    is_row = _is_row(entry) and int in (type(content_field), type(key_field))
     fields = dict(enumerate(entry)) if is_row else attributes_of(entry) or {}
     rest = _without_scores(fields, harmless)
     shown_key = ABSENT if key_field is None else rest.pop(key_field, ABSENT)
@@ -54,6 +56,10 @@ def described_readings(
         yield _keyed(rest, key, shown_key, {})
     elif content_field in rest:
         yield _keyed(rest.pop(content_field), key, shown_key, rest)
+
+
+def _is_row(entry: object) -> bool:
+    return isinstance(entry, Sequence) and scalar_text(entry) is None
 
 
 def _without(fields: Mapping[Any, Any], name: str) -> dict[Any, Any]:

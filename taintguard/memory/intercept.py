@@ -1,7 +1,7 @@
 """The steps of any call to a wrapped store."""
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any
 
@@ -58,12 +58,15 @@ class Interception:
     def _deliver(self, outcome: Outcome, span: Span | None = None, *, is_read: bool = False) -> Steps:
         result = outcome.value
         found: list[Found] = []
-        if result is self._call.store:  # `with store as s`, or a chained call, must not lose the proxy
+        # `with store as s`, or a chained call, must not lose the proxy. But a list may be its own entries.
+        if result is self._call.store and not (is_read and isinstance(result, list)):
             outcome = Outcome(self._proxy)
         elif needs_relay(result):
             outcome = Outcome(relay(result, self._later_steps))
         elif outcome.error is None:
             found = self._method.found(self._call, result)
+            if self._run and not found and not is_read and self._method.operation:
+                self._run.recall_token(result, context.running_calls())
             outcome = Outcome(self._method.present(self._call, result))
         elif is_read and isinstance(outcome.error, ValueError):  # a parser's error may quote the item
             found = Found.text_in(outcome.error)
@@ -71,12 +74,15 @@ class Interception:
             yield from self._read(found, span)
         return outcome
 
-    def _later_steps(self, use: Callable[[], Any], is_advance: bool) -> Steps:
+    def _later_steps(self, use: Callable[[], Any], is_advance: bool, arguments: Sequence[object]) -> Steps:
+        if arguments:
+            self._store.warn_of_secrets(arguments, f"an argument to the result of {self._call.name}()")
         outcome = yield Invoke(use, keep=self._call.store)
-        if outcome.error is not None or not (is_advance or holds_text(outcome.value)):
+        if outcome.error is not None:
             return outcome
         if not is_advance:  # such as a cursor's `all()`
-            return (yield from self._deliver(outcome))
+            matters = outcome.value is self._call.store or holds_text(outcome.value)
+            return (yield from self._deliver(outcome)) if matters else outcome
         if found := self._method.found_in_stream(self._call, outcome.value):
             yield from self._read(found, None)
         return outcome

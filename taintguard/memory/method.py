@@ -1,11 +1,12 @@
 """What the guard needs to know about one method of a store."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from taintguard.values.content import holds_text
-from taintguard.values.shapes import COLLECTIONS, scalar_text
+from taintguard.values.shapes import COLLECTIONS, fields_of, scalar_text
 
 ABSENT: Final = object()
 
@@ -14,10 +15,11 @@ Save = Callable[[Any, Any], Any]
 
 
 def is_plain_token(value: object) -> bool:
-    """A name, an id or a handle, as opposed to text or a collection of it, which a model might be shown."""
+    """A name, an id or a handle, as opposed to text or a structure of it, which a model might be shown."""
     if (text := scalar_text(value)) is not None:
-        return len(text) <= 64 and " " not in text and text.isprintable()
-    return not isinstance(value, (Mapping, *COLLECTIONS)) or not holds_text(value)
+        return re.fullmatch("[!-~]{0,64}", text) is not None
+    is_content = fields_of(value) is not None or isinstance(value, (*COLLECTIONS, Iterator, AsyncIterator))
+    return not (is_content and holds_text(value))
 
 
 class Parameters(NamedTuple):

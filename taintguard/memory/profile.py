@@ -7,6 +7,7 @@ from typing import Any
 from taintguard.errors import ContentError
 from taintguard.memory.envelopes import described_readings, usual_readings
 from taintguard.memory.method import ABSENT, Call, Found, Method, Save, is_plain_token
+from taintguard.values.content import leaves_seen
 from taintguard.values.shapes import COLLECTIONS, attributes_of, scalar_text
 
 _KEY_NAMES = ("key", "id")
@@ -97,12 +98,14 @@ class WriteMethod(Method):
 
     def found(self, call: Call, result: Any) -> list[Found]:
         """Nothing for a receipt. But some stores answer with the item that they replaced."""
-
-        def is_own(part: object) -> bool:
-            return any(type(part) is type(given) and part == given for given in call.arguments.values())
-
-        parts = result.values() if isinstance(result, Mapping) and not is_own(result) else [result]
-        return Found.text_in([part for part in parts if not is_plain_token(part) and not is_own(part)])
+        if is_plain_token(result):
+            return []
+        try:
+            own = set(leaves_seen(list(call.arguments.values())))
+            is_receipt = all(leaf in own or is_plain_token(leaf) for leaf in leaves_seen(result))
+        except ContentError:
+            is_receipt = False
+        return [] if is_receipt else [Found(result)]
 
 
 class ReadMethod(Method):

@@ -15,7 +15,7 @@ from taintguard.memory.mapping import DICT_METHODS, MAPPING_METHODS
 from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters, is_plain_token
 from taintguard.memory.profile import DEFAULT_METHODS, Profile, Write, method_for
 from taintguard.memory.store import Store
-from taintguard.state import Services
+from taintguard.state import Services, WrappedStore
 
 # Python looks these up on the type, past `__getattr__`. Each can carry content, or hand out the bare store.
 _OPERATORS = (
@@ -58,7 +58,7 @@ def _described(store: object, profile: Profile) -> dict[str, Method]:
     return {name: method_for(description) for name, description in profile._methods.items()}
 
 
-class _MemoryProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic only in its stubs
+class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-arg]  # generic only in its stubs
     # wrapt keeps `_self_` attributes on the proxy, and sets any other on the store.
     def __init__(self, wrapped: Any, store: Store, methods: Mapping[str, Method]) -> None:
         super().__init__(wrapped)
@@ -74,8 +74,9 @@ class _MemoryProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]  # generic 
                 attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
             )
         is_setting = name.startswith("_") or name.endswith("config")
-        if not is_setting and (run := context.current_run()) and not is_plain_token(attribute):
-            run.recall_unknown(attribute, context.running_calls())  # such as `data`, or a property
+        if not is_setting and (run := context.current_run()):  # such as `data`, or a property
+            recall = run.recall_token if is_plain_token(attribute) else run.recall_unknown
+            recall(attribute, context.running_calls())
         return attribute
 
     def _self_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

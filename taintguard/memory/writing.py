@@ -1,6 +1,6 @@
 """A write: redact, fingerprint, commit the record, call the store."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Awaitable, Generator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -92,7 +92,8 @@ class Writes:
     def settle(self, outcome: Outcome) -> Generator[Blocking, Outcome, None]:
         """Once the store has the items, their new labels replace the old."""
         receipt, labelled = outcome.value, len(self._writes)
-        stored = outcome.error is None and receipt is not False and not isinstance(receipt, Future)
+        is_pending = isinstance(receipt, Future | Awaitable)
+        stored = outcome.error is None and receipt is not False and not is_pending
         if stored:
             yield from self._bind_to_new_id(receipt.get("id") if isinstance(receipt, Mapping) else receipt)
         details = {

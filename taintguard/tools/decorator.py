@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from functools import partial
 from typing import Any
 
@@ -128,5 +128,9 @@ def _hand_over(call: ToolCall, run: RunState, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _later_steps(call: ToolCall, run: RunState, use: Callable[[], Any], is_advance: bool) -> Steps:
+def _later_steps(
+    call: ToolCall, run: RunState, use: Callable[[], Any], is_advance: bool, arguments: Sequence[object]
+) -> Steps:
+    if arguments:
+        call.passes(arguments)
     return _hand_over(call, run, (yield Invoke(use, partial(call.enter, None))))

@@ -75,11 +75,13 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def attributes_of(value: Any) -> Mapping[Any, Any] | None:
-    """As `fields_of`, and also the attributes of a named tuple or a plain object."""
+    """As `fields_of`, and also the attributes of a named tuple, a database row or a plain object."""
     if (fields := fields_of(value)) is not None:
         return fields
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
+    if isinstance(value, Sequence) and hasattr(value, "keys"):  # sqlite3.Row
+        return dict(zip(value.keys(), value, strict=True))
     if isinstance(value, (str, *BYTES, *COLLECTIONS)):
         return None
     attributes: dict[str, Any] | None = getattr(value, "__dict__", None)
