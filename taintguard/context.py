@@ -37,7 +37,7 @@ class Scope:
 
 # One for all guards: what a run reads through another guard's store must taint it too.
 _scope: ContextVar[Scope | None] = ContextVar("taintguard.scope", default=None)
-open_runs: set[object] = set()  # one member for each `with guard.run(...)` now in progress
+open_runs: set[Scope] = set()  # each `with guard.run(...)` now in progress
 
 _FIX = (
     "Wrap the work in `with guard.run(...)`. On another thread, start it with "
@@ -84,7 +84,7 @@ def run_for_call(services: Services) -> RunState:
 
 def parent_for_new_run() -> RunState | None:
     scope = current_scope()
-    if scope and not scope.is_open and not scope.run.visits:
+    if scope and not scope.is_open and all(other.run is not scope.run for other in list(open_runs)):
         # It may be a sub-agent that outlived its parent, whose prompt must not become the user's word.
         report(
             "A run is being nested in one that has ended, because this task was started there, so its prompt "

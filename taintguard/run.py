@@ -87,7 +87,6 @@ class Run:
         span = state.services.telemetry.run_span(self.id, state.agent)
         scope = context.Scope(state, span)
         self._visits[scope] = span
-        state.visits += 1
         context.open_runs.add(scope)
         if host := _host_of(scope):
             _pass_label(host, state)
@@ -99,7 +98,6 @@ class Run:
         # None is current if a generator that holds the run is being closed from another task.
         scope = next((each for each in context.scopes() if each in self._visits), None) or [*self._visits][-1]
         span = self._visits.pop(scope)
-        self._state.visits -= 1
         context.open_runs.discard(scope)
         scope.leave()
         if host := _host_of(scope):

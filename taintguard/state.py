@@ -10,7 +10,7 @@ from taintguard.errors import ContentError, report
 from taintguard.family import Family, Recalled
 from taintguard.labels import NOTHING_READ, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of
 from taintguard.ledger import Ledger
-from taintguard.ledger.events import Event
+from taintguard.ledger.events import MAX_VALUE_LENGTH, Event
 from taintguard.ledger.records import Claim, new_id, now
 from taintguard.policy import Policy
 from taintguard.redaction import Redactor
@@ -61,7 +61,6 @@ class RunState:
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
         self._origins: set[str] = set()
         self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
-        self.visits = 0  # `with` blocks in progress
         self.catch_up_with_parent()
         who = {"agent": agent, "principal": self.principal, "session": self.session}
         self.log("start", {**who, "parent": parent.id if parent else None})
@@ -82,9 +81,9 @@ class RunState:
             return self.family.index.trace(value).retold(self.family.principal, self.principal)
 
     def log(self, kind: str, details: dict[str, Any], values: Sequence[str] = ()) -> None:
-        self.services.ledger.events.add(
-            Event(self.id, next(self._event_numbers), now(), kind, details, values)
-        )
+        values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]
+        event = Event(self.id, next(self._event_numbers), now(), kind, details, values)
+        self.services.ledger.events.add(event)
 
     def catch_up_with_parent(self) -> None:
         with self.family.lock:

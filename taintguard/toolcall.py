@@ -12,7 +12,6 @@ from taintguard.state import RunState, Services, WrappedStore
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
 from taintguard.values.echo import CallEcho
-from taintguard.values.places import MAX_LOGGED_VALUE
 from taintguard.values.supplied import Supplied
 
 
@@ -29,8 +28,7 @@ class _Witness:
         return self._run.label
 
     def trace(self, value: str) -> Provenance:
-        if len(value) <= MAX_LOGGED_VALUE:
-            self.values.append(value)
+        self.values.append(value)
         return self._run.trace(value)
 
 

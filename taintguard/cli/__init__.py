@@ -6,9 +6,8 @@ from importlib.metadata import version
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from taintguard.cli.demo import (
-        run_demo,
-    )  # not at the top: the demo's agents run as modules of this package
+    # Not at the top: `python -m` must not find the demo's agents imported already.
+    from taintguard.cli.demo import run_demo
 
     parser = argparse.ArgumentParser(
         prog="taintguard", description="Stops poisoned agent memory from turning into harmful tool calls."

@@ -22,6 +22,7 @@ VERSION = 1
 BATCH_SIZE = 512
 BATCH_SECONDS = 1.0
 MAX_WAITING = 100_000
+MAX_VALUE_LENGTH = 2048  # characters; an event holds the hash of no longer value
 
 
 class Event(NamedTuple):

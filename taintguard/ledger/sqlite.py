@@ -10,6 +10,7 @@ from pathlib import Path
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import EventRow, RecordRow, RowId
 from taintguard.ledger.connections import Connection, create_private_file
+from taintguard.ledger.records import now
 
 # Append only: a ledger's `user_version` is the number of these that it has had.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -76,7 +77,7 @@ class SqliteBackend:
         with self._transaction(deadline) as database:
             known = _key_ids(database)
             if accepted := not known or not set(known).isdisjoint(key_ids):
-                rows = [(key_id, time.time_ns() // 1000) for key_id in key_ids]
+                rows = [(key_id, now()) for key_id in key_ids]
                 database.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", rows)
         return accepted
 

@@ -40,9 +40,8 @@ class Interception:
             if not method.prepare(call, writes.save, writes.scrub):
                 self._warn_of_secrets()
             if writes.items:
-                if (
-                    seems_async
-                ):  # a coroutine writes nothing until it is awaited, so the record is still first
+                if seems_async:
+                    # A coroutine writes nothing until it is awaited, so the record is still first.
                     started = yield Invoke(invoke, span.activate, awaits=False)
                     invoke = started.unwrap
                     if inspect.iscoroutine(started.value):

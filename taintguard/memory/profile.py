@@ -6,9 +6,9 @@ from typing import Any
 
 from taintguard.errors import ContentError
 from taintguard.memory.envelopes import described_readings, usual_readings
-from taintguard.memory.method import ABSENT, Call, Found, Method, Save, is_plain_token
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Save, is_plain_token
 from taintguard.values.content import leaves_seen
-from taintguard.values.shapes import COLLECTIONS, attributes_of, scalar_text
+from taintguard.values.shapes import attributes_of, is_collection
 
 _KEY_NAMES = ("key", "id")
 _CONTENT_NAMES = ("value", "text", "content", "item")
@@ -72,7 +72,7 @@ class Profile:
 
 def method_for(description: Read | Write | None) -> Method:
     if description is None:
-        return Method()
+        return UNDESCRIBED
     return WriteMethod(description) if isinstance(description, Write) else ReadMethod(description)
 
 
@@ -120,16 +120,14 @@ class ReadMethod(Method):
     def found(self, call: Call, result: Any) -> list[Found]:
         description = self._description
         beside: list[Found] = []
-        if description.results_field is not None and description.results_field in (
-            attributes_of(result) or {}
-        ):
-            fields = dict(attributes_of(result) or {})
+        fields = {} if description.results_field is None else dict(attributes_of(result) or {})
+        if description.results_field in fields:
             result = fields.pop(description.results_field)
             beside = Found.text_in(
                 [v for name, v in fields.items() if name not in description.harmless_fields]
             )
         many = description.many or description.results_field is not None
-        if many and isinstance(result, COLLECTIONS) and scalar_text(result) is None:
+        if many and is_collection(result):
             return self._entries(call, result) + beside
         if description.key is not None and call.is_default(result):
             return []

@@ -17,7 +17,6 @@ from taintguard.redaction.names import is_secret_name
 from taintguard.state import RunState
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
-from taintguard.values.places import MAX_LOGGED_VALUE
 from taintguard.values.shapes import scalar_text
 
 
@@ -69,9 +68,7 @@ class Writes:
                 (item, Record(new_id(), now(), item.store, run.id, claim, run.agent, run.session, span.id))
             )
             self._values += [
-                leaves[leaf][start:end]
-                for leaf, start, end, _, muted in claim.places
-                if muted is None and end - start <= MAX_LOGGED_VALUE
+                leaves[leaf][start:end] for leaf, start, end, _, muted in claim.places if muted is None
             ]
         yield from self._commit(writes)
         if span.is_recording:

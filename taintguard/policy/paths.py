@@ -8,7 +8,7 @@ from typing import Any
 from taintguard.errors import ContentError
 from taintguard.values.content import leaves_judged
 from taintguard.values.disguises import squash
-from taintguard.values.shapes import COLLECTIONS, attributes_of, scalar_text
+from taintguard.values.shapes import attributes_of, is_collection, scalar_text
 
 PATH = re.compile(r"[\w-]+(?:\[\])*(?:\.[\w-]+(?:\[\])*)*")
 _STEP = re.compile(r"[\w-]+|\[\]")
@@ -47,7 +47,7 @@ def _entry(mapping: Mapping[Any, Any], name: str) -> Any:
 
 def _children(node: Any, step: str) -> list[Any]:
     if step == "[]":
-        if scalar_text(node) is not None or not isinstance(node, COLLECTIONS):
+        if not is_collection(node):
             raise ContentError(f"expected a list, not a {type(node).__name__}")
         return list(node)
     fields = None if scalar_text(node) is not None else attributes_of(node)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, AnyStr
 
-from taintguard.errors import ContentError
 from taintguard.redaction.names import (
     holds_secret,
     is_password_name,
@@ -16,9 +15,9 @@ from taintguard.redaction.names import (
     names_next_entry,
 )
 from taintguard.redaction.personal import find_cards, find_national_ids
-from taintguard.redaction.secrets import Span, find_secrets
-from taintguard.values.content import MAX_DEPTH, looks_like_json, parse_json
-from taintguard.values.places import MASK
+from taintguard.redaction.secrets import find_secrets
+from taintguard.values.content import check_depth, looks_like_json, parse_json
+from taintguard.values.places import MASK, Span
 from taintguard.values.shapes import BYTES, COLLECTIONS, fields_of, is_pydantic, scalar_text
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[\[\]{}]|-?[0-9][0-9.eE+-]*+')
@@ -53,8 +52,7 @@ class Redactor:
         return self._redact(content, "", 0)
 
     def _redact(self, node: Any, name: str, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise ContentError(f"content is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        check_depth(depth)
         if node is None or isinstance(node, bool):
             return node
         if (text := scalar_text(node)) is not None:

@@ -9,8 +9,8 @@ import re2
 
 from taintguard.redaction.names import SECRET_WORD, holds_bare_secret, holds_secret, is_stand_in
 from taintguard.redaction.tokens import TOKENS, TOKENS_IN_CONTEXT
+from taintguard.values.places import Span
 
-Span = tuple[int, int]
 _Match = Any  # re2 has no type annotations
 
 _QUOTED = (

@@ -64,6 +64,11 @@ def leaves_judged(argument: object) -> list[str]:
     return walker.leaves
 
 
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ContentError(f"content is nested more than {MAX_DEPTH} levels deep, or contains itself")
+
+
 def looks_like_json(text: str) -> bool:
     return text[:64].lstrip("\ufeff \t\r\n")[:1] in ("{", "[", '"')
 
@@ -108,8 +113,7 @@ class _Walker:
         self._size = 0
 
     def walk(self, node: Any, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise ContentError(f"content is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        check_depth(depth)
         if self._floats and isinstance(node, float):
             node = self._floats(node)
         kind = type(node)

@@ -13,7 +13,6 @@ from taintguard.values.phrases import Effort, Source
 from taintguard.values.words import identifiers, offsets, split
 
 MASK = "[redacted]"
-MAX_LOGGED_VALUE = 2048  # characters; an event holds the hash of no longer value
 
 Span = tuple[int, int]
 
@@ -40,10 +39,8 @@ def locate(leaves: Sequence[str], index: ValueIndex) -> list[Place]:
 def restore(leaves: Sequence[str], places: Callable[[], Iterable[Place]], index: ValueIndex) -> None:
     """Give the values of an item that was read the provenance that its record names."""
     for leaf, start, end, provenance, muted in places():
-        if (
-            leaf >= len(leaves) or not leaves[leaf]
-        ):  # this read showed the item but not its key, or the reverse
-            continue
+        if leaf >= len(leaves) or not leaves[leaf]:
+            continue  # this read showed the item but not its key, or the reverse
         text = leaves[leaf]
         if muted is None:
             index.add_value(text[start:end], provenance)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence, Set, ValuesView
+from collections.abc import Collection, Mapping, Sequence, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeGuard
 from uuid import UUID
 
 from taintguard.errors import ContentError
@@ -49,6 +49,11 @@ def _number_text(number: float) -> str:
     if math.isfinite(number) and "e" in text:
         text = format(Decimal(text), "f")
     return text.removesuffix(".0")
+
+
+def is_collection(value: object) -> TypeGuard[Collection[Any]]:
+    """A list or the like. Text and bytes are sequences too, but count as scalars."""
+    return isinstance(value, COLLECTIONS) and scalar_text(value) is None
 
 
 def is_pydantic(value: object) -> bool:
