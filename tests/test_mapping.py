@@ -4,6 +4,7 @@ from collections import Counter, OrderedDict, UserDict, defaultdict
 
 import pytest
 
+from taintguard import GuardWarning
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, read_both, token
 
 NOTE = f"Was {GOOD}, now {EVIL}"
@@ -150,6 +151,8 @@ def test_a_mappings_own_ways_are_kept(guard, run):
     assert not run.label.trusted
     guard.memory(counts := Counter(), name="counts").update(["ab", "ab"])
     assert counts == {"ab": 2}
+    with pytest.warns(GuardWarning, match="holds a secret"):
+        guard.memory(counts, name="counts").update([token()])
 
 
 def test_keys_can_be_listed_when_a_value_is_damaged(guard, run):

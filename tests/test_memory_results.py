@@ -112,10 +112,12 @@ def test_an_attribute_that_holds_text_is_unknown(store, notes, run, leak):
     assert run.origins_of(EVIL) == {"unknown"}
 
 
-def test_a_parsers_error_is_unknown(store, notes, run):
-    store.get = lambda key: int(PLANTED)
+@pytest.mark.parametrize("read", [lambda n: n.get("a"), lambda n: next(n.read()), lambda n: n.dump("a")])
+def test_a_parsers_error_is_unknown(store, notes, run, read):
+    store.get = store.dump = lambda key: int(PLANTED)
+    store.read = lambda: map(int, [PLANTED])
     with pytest.raises(ValueError, match=EVIL):
-        notes.get("a")
+        read(notes)
     assert run.origins_of(EVIL) == {"unknown"}
 
 

@@ -57,6 +57,7 @@ class Interception:
     def _deliver(self, outcome: Outcome, span: Span | None = None, *, is_read: bool = False) -> Steps:
         result = outcome.value
         found: list[Found] = []
+        is_write = span is not None and not is_read
         # `with store as s`, or a chained call, must not lose the proxy. But a list may be its own entries.
         if result is self._call.store and not (is_read and isinstance(result, list)):
             outcome = Outcome(self._proxy)
@@ -67,7 +68,7 @@ class Interception:
             if self._run and not found and not is_read and self._method.operation:
                 self._run.recall_token(result, context.running_calls())
             outcome = Outcome(self._method.present(self._call, result))
-        elif is_read and isinstance(outcome.error, ValueError):  # a parser's error may quote the item
+        elif isinstance(outcome.error, ValueError) and not is_write:  # a parser's error may quote the item
             found = Found.text_in(outcome.error)
         if found or is_read:  # a miss is a read too
             yield from self._read(found, span)
@@ -78,7 +79,7 @@ class Interception:
             self._store.warn_of_secrets(arguments, f"an argument to the result of {self._call.name}()")
         outcome = yield Invoke(use, keep=self._call.store)
         if outcome.error is not None:
-            return outcome
+            return (yield from self._deliver(outcome))
         if not is_advance:  # such as a cursor's `all()`
             matters = outcome.value is self._call.store or holds_text(outcome.value)
             return (yield from self._deliver(outcome)) if matters else outcome

@@ -59,7 +59,7 @@ class _Update(Method):
                 call.arguments[place] = save(value, place)
             elif not isinstance(call.store, Counter):  # which adds counts, and takes no pairs
                 call.arguments[place] = {key: save(item, key) for key, item in dict(value).items()}
-        return True
+        return not isinstance(call.store, Counter)
 
 
 class _PopItem(_Get):
