@@ -35,7 +35,7 @@ def flatten(item: object, *, floats: FloatRule | None = None) -> Content:
 
     Raises `ContentError` for an unsupported type, a cycle, or content past a limit.
     """
-    walker = _Walker(floats)
+    walker = Walker(floats)
     walker.walk(item, 0)
     return Content("".join(walker.canonical).encode("utf-8", "surrogatepass"), _with_json(walker.leaves))
 
@@ -96,7 +96,7 @@ def _with_json(leaves: list[str], nesting: int = 0) -> list[str]:
 def _json_leaves(text: str) -> list[str] | None:
     if (parsed := parse_json(text)) is None:
         return None
-    walker = _Walker()
+    walker = Walker()
     try:
         walker.walk(parsed, 0)
     except ContentError:
@@ -104,7 +104,7 @@ def _json_leaves(text: str) -> list[str] | None:
     return walker.leaves
 
 
-class _Walker:
+class Walker:
     def __init__(self, floats: FloatRule | None = None) -> None:
         self.canonical: list[str] = []
         self.leaves: list[str] = []
@@ -177,7 +177,7 @@ class _Walker:
         return repr(key) if text is None else text
 
 
-class _LenientWalker(_Walker):
+class _LenientWalker(Walker):
     def walk_unsupported(self, node: object) -> None:
         try:
             parts: Iterable[object] = [str(node), *(attributes_of(node) or {}).values()]
@@ -188,7 +188,7 @@ class _LenientWalker(_Walker):
                 self._leaf("s", text)
 
 
-class _ArgumentWalker(_Walker):
+class _ArgumentWalker(Walker):
     def walk_fields(self, node: object, fields: Mapping[Any, Any], depth: int) -> None:
         self._count(_ENTRY_SIZE * len(fields))
         declared = declared_fields(node) or {}

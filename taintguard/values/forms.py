@@ -41,6 +41,10 @@ _CONTINENTAL_NUMBER = re.compile(
 )
 _AMBIGUOUS_NUMBER = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # 1.200 is 1200 in much of the world
 CURRENCY = r"[A-Z]{0,2}[$]|[€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|CNY|INR|SEK|NOK|DKK|PLN|CZK"
+MONTH = (
+    r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
 
 _HOST = r"[A-Za-z0-9_-]{1,63}+(?:\.[A-Za-z0-9_-]{1,63}+){0,30}+"
 _DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,30}+(?:[A-Za-z]{2,24}|(?i:xn)--[A-Za-z0-9-]+)")
@@ -69,6 +73,7 @@ _HOLDERS = re.compile(
     | _{{1,2}}+((?=.*[0-9@])[^\W_].*[^\W_])_{{1,2}}         # Markdown's _bob@acme.example_
     | ([^\s:@]++(?<=[A-Za-z]))(?::[0-9]++){{1,2}}          # src/a.py:12, db.acme.example:22
     | ([^\s@/?]++@[\w.-]++)\?[a-z]++                       # mailto's bob@acme.example?subject
+    | (?:[0-9]{{1,2}}\.?\s)?({MONTH})(?:\.?\s[0-9]{{1,2}})?  # June 13 holds the month, but no number
     """,
     re.VERBOSE,
 )

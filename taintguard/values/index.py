@@ -14,6 +14,7 @@ from taintguard.values.content import JsonText
 from taintguard.values.disguises import RUN, squash, unveil
 from taintguard.values.echo import is_echo
 from taintguard.values.forms import inner_values, normal_form, number_form, read_form
+from taintguard.values.kinds import kinded_values
 from taintguard.values.phrases import Phrases, Source
 from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, split
 
@@ -30,10 +31,18 @@ class ValueIndex:
         self._similar: defaultdict[str, list[Source]] = defaultdict(list)  # by letters and digits
         self._phrases = Phrases()
         self._answered: dict[str, tuple[int, Provenance]] = {}  # so a common name is searched for once
+        self._kinded: defaultdict[tuple[str, str], list[Provenance]] = defaultdict(list)  # by kind and form
+        self._windows_kinded = 0
 
     def add(self, leaves: Sequence[str], source: Source) -> None:
         """Every value in `leaves` was seen in `source`."""
         self.later(partial(ValueIndex._index_leaves, leaves=leaves, source=source))
+
+    def add_whole(self, leaves: Sequence[str], source: Source) -> None:
+        """Each of `leaves` was seen in `source`. A value inside one is only suspected."""
+        self.later(partial(ValueIndex._index_whole, leaves=leaves, source=source))
+        if source.provenance.suspected:
+            self.add(leaves, Source(source.provenance.as_suspicion(), source.echo))
 
     def later(self, step: "Callable[[ValueIndex], None]") -> None:
         self._queue.append(step)
@@ -56,6 +65,15 @@ class ValueIndex:
     def trace(self, value: str) -> Provenance:
         """Where one leaf of an argument was seen."""
         return self.trace_form(normal_form(value))
+
+    def trace_as(self, kind: str, value: str) -> Provenance:
+        """Where a text introduced `value` as one of `kind`."""
+        for parts, (provenance, echo) in self.phrases().since(self._windows_kinded):
+            for its_kind, form, word in kinded_values(parts) if provenance.proven else ():
+                if provenance not in self._kinded[its_kind, form][-1:] and not is_echo([word], echo):
+                    self._kinded[its_kind, form].append(provenance)
+        self._windows_kinded = len(self._phrases)
+        return unite(self._kinded.get((kind, normal_form(value)), ()))
 
     def trace_form(self, form: str, *, as_phrase: bool = True) -> Provenance:
         self._catch_up()
@@ -93,6 +111,10 @@ class ValueIndex:
     def _catch_up(self) -> None:
         while self._queue:
             self._queue.popleft()(self)
+
+    def _index_whole(self, leaves: Sequence[str], source: Source) -> None:
+        for form in {normal_form(leaf) for leaf in leaves if leaf}:
+            self._exact[form].append(source)
 
     def _index_leaves(self, leaves: Sequence[str], source: Source) -> None:
         suspicion = Source(source.provenance.as_suspicion(), source.echo)

@@ -66,6 +66,10 @@ class Phrases:
             for word in set(map(str.lower, words[first : first + _WINDOW])):
                 postings[word].append(number)
 
+    def since(self, count: int) -> Iterator[tuple[list[str], Source]]:
+        """The windows after the first `count`."""
+        return ((window.split(_EDGE), source) for window, source in self._windows[count:])
+
     def find(self, parts: list[str], *, since: int = 0, effort: Effort | None = None) -> Iterator[Source]:
         """The sources that hold this phrase as whole words. In another case, it is only a suspicion."""
         rarest: Sequence[int] | None = None

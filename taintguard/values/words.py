@@ -1,7 +1,7 @@
 """Where words begin and end.
 
-A word is the unit of trust: `bob@acme.com.au`, `10,000` and a spaced IBAN are one word each, so no part of
-them is ever granted. Every repeat in the pattern is bounded or possessive, which keeps it linear.
+A word is the unit of trust: `bob@acme.com.au`, `10,000`, `June 13` and a spaced IBAN are one word each, so no
+part of them is ever granted. Every repeat in the pattern is bounded or possessive, which keeps it linear.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sized
 from functools import cache
 from itertools import accumulate
 
-from taintguard.values.forms import CURRENCY, IBAN_COUNTRIES, PHONE, TYPESET_SPACES
+from taintguard.values.forms import CURRENCY, IBAN_COUNTRIES, MONTH, PHONE, TYPESET_SPACES
 
 MAX_PHRASE_WORDS = 8
 
@@ -65,9 +65,15 @@ _IBAN = "|".join(
     rf"(?ai:{countries.replace(' ', '|')})[0-9]{{2}}(?:{_SPACE}{{0,2}}+[A-Za-z0-9]){{{length - 4}}}"
     for length, countries in IBAN_COUNTRIES.items()
 )
+_DAY = r"(?:[12][0-9]|3[01]|0?[1-9])"
+_DATE_OR_TIME = (
+    rf"{MONTH}\.?{_SPACE}{_DAY}(?![0-9]|[.,:][0-9])"
+    rf"|{_DAY}\.?{_SPACE}(?:{MONTH}(?!\.?{_SPACE}{_DAY}(?![0-9]))|(?i:[ap]m|[ap]\.m|o['\u2019]clock))"
+)
 _WORD = "|".join(
     [
-        r"[A-Za-z]++(?=[,.]?(?: |\Z))",  # most words, quickly
+        r"[A-Za-z]++(?=[,.]?(?: (?![0-9])|\Z))",  # most words, quickly
+        rf"(?:{_DATE_OR_TIME}){_END}",
         rf"(?={_IBAN_OPENING})(?:{_IBAN}){_END}",
         rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}+://{_URL_TAIL}",
         rf"(?:[A-Za-z0-9-]{{1,63}}+\.){{1,8}}+[A-Za-z]{{2,24}}+(?::[0-9]{{1,5}})?/{_URL_TAIL}",
