@@ -3,6 +3,7 @@
 The names below are the whole public interface. Every submodule is private.
 """
 
+from taintguard.approvers import ApprovalRequest, ask_in_queue, ask_in_terminal
 from taintguard.errors import ContentError, GuardError, GuardWarning, LedgerError, NoRunError, PolicyError
 from taintguard.guard import Guard
 from taintguard.labels import Label
@@ -11,9 +12,12 @@ from taintguard.policy import Decision
 from taintguard.redaction import Redactor
 from taintguard.run import Run
 from taintguard.tools import Blocked
+from taintguard.witness import Call
 
 __all__ = [
+    "ApprovalRequest",
     "Blocked",
+    "Call",
     "ContentError",
     "Decision",
     "Guard",
@@ -28,4 +32,6 @@ __all__ = [
     "Redactor",
     "Run",
     "Write",
+    "ask_in_queue",
+    "ask_in_terminal",
 ]

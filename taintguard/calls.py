@@ -4,11 +4,13 @@ An intercepted call is a generator. It yields what must be done, is sent each `O
 """
 
 import asyncio
+import contextvars
 import inspect
 import os
+import threading
 from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 
@@ -39,6 +41,31 @@ class Invoke(NamedTuple):
     awaits: bool = True
 
 
+class Wait(NamedTuple):
+    """The user's code, sync or async, which may take long. After `seconds`, it ends in `TimeoutError`."""
+
+    function: Callable[[Any], Any]
+    argument: object
+    seconds: float
+
+    def work(self) -> Any:
+        def finish() -> Any:
+            result = self.function(self.argument)
+            return (
+                asyncio.run(asyncio.wait_for(result, self.seconds)) if inspect.isawaitable(result) else result
+            )
+
+        return _on_its_own_thread(finish).result(self.seconds).unwrap()
+
+    async def work_async(self) -> Any:
+        call = partial(self.function, self.argument)
+        async with asyncio.timeout(self.seconds):
+            if is_async(self.function):
+                return await call()
+            result = (await asyncio.wrap_future(_on_its_own_thread(call))).unwrap()
+            return await result if inspect.isawaitable(result) else result
+
+
 async def _nothing() -> None:
     pass
 
@@ -46,7 +73,7 @@ async def _nothing() -> None:
 # Makes the remaining steps async, for a call that has turned out to be.
 BECOME_ASYNC = Invoke(_nothing)
 
-Step = Blocking | Invoke
+Step = Blocking | Invoke | Wait
 Steps = Generator[Step, Outcome, Outcome]
 
 
@@ -84,7 +111,7 @@ async def _finish(steps: Steps, step: Step | None, outcome: Outcome | None) -> A
             if isinstance(following, Outcome):
                 return following.unwrap()
             step = following
-            outcome = await _off_the_loop(step) if isinstance(step, Blocking) else _perform(step)
+            outcome = _perform(step) if isinstance(step, Invoke) else await _off_the_loop(step)
     finally:
         steps.close()
 
@@ -127,12 +154,33 @@ async def _awaited(step: Invoke, awaitable: Awaitable[Any]) -> Outcome:
     return Outcome(value)
 
 
-async def _off_the_loop(step: Blocking) -> Outcome:
+async def _off_the_loop(step: Blocking | Wait) -> Outcome:
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:  # another event loop, such as Trio's
         return _perform(step)
-    return await loop.run_in_executor(_threads(os.getpid()), _perform, step)
+    if isinstance(step, Blocking):
+        return await loop.run_in_executor(_threads(os.getpid()), _perform, step)
+    try:
+        return Outcome(await step.work_async())
+    except Exception as error:
+        return Outcome(error=error)
+
+
+def _on_its_own_thread(work: Callable[[], Any]) -> Future[Outcome]:
+    """A daemon, and from no pool: it cannot be stopped, and may never end."""
+    future: Future[Outcome] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(Outcome(work()))
+        except BaseException as error:
+            future.set_result(Outcome(error=error if isinstance(error, Exception) else RuntimeError()))
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[run], name="taintguard-approver", daemon=True).start()
+    return future
 
 
 @cache

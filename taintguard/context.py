@@ -70,6 +70,7 @@ def running_calls() -> frozenset[object]:
 
 
 def run_for_call(services: Services) -> RunState:
+    services.policy_file.refresh()
     if run := current_run():
         return run
     if services.require_run:
@@ -79,7 +80,7 @@ def run_for_call(services: Services) -> RunState:
             "A guarded call was made outside any run while a run is open elsewhere, so a thread has probably "
             f"lost its context, and what it reads taints nobody. {_FIX}"
         )
-    return RunState(services)
+    return RunState(services, is_stand_in=True)
 
 
 def parent_for_new_run() -> RunState | None:

@@ -24,7 +24,7 @@ class LedgerError(GuardError):
 
 
 class NoRunError(GuardError, RuntimeError):
-    """A guarded call was made outside any run, under ``Guard(require_run=True)``."""
+    """A guarded call was made outside any run under ``Guard(require_run=True)``, or an isolated run was."""
 
 
 class GuardWarning(UserWarning):

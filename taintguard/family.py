@@ -4,7 +4,6 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from taintguard.forks import HeldAcrossForks
-from taintguard.values.index import ValueIndex
 from taintguard.values.supplied import Supplied
 
 
@@ -18,9 +17,10 @@ class Recalled(NamedTuple):
 class Family(HeldAcrossForks):
     """Its origins are as `principal`, the outermost run's, sees them."""
 
-    def __init__(self, principal: str | None) -> None:
+    def __init__(self, run_id: str | None, principal: str | None) -> None:
         super().__init__()
+        self.run_id = run_id  # None for the stand-in run of a call that was made outside any
         self.principal = principal
-        self.index = ValueIndex()
+        self.requests: list[tuple[str | None, str]] = []  # what each principal said to these runs
         self.passed = Supplied()  # the arguments of calls made while influenced
         self.recalled: list[Recalled] = []

@@ -1,7 +1,7 @@
 """The guard: one policy, one ledger, and the stores, tools and runs that use them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar, cast, overload
@@ -9,16 +9,20 @@ from typing import Any, ParamSpec, Self, TypeVar, cast, overload
 from opentelemetry.trace import TracerProvider
 
 from taintguard import context
-from taintguard.errors import LedgerError
+from taintguard.approvers import ApprovalRequest
+from taintguard.calls import is_async
+from taintguard.errors import LedgerError, NoRunError
 from taintguard.labels import USER, check_name
-from taintguard.ledger import Ledger
+from taintguard.ledger import Ledger, home_folder
 from taintguard.memory import Profile, wrap
-from taintguard.policy import Policy, load_policy
+from taintguard.policy.patterns import ToolList
+from taintguard.policyfile import PolicyFile
 from taintguard.redaction import Redactor
 from taintguard.run import Run
 from taintguard.state import RunState, Services
 from taintguard.telemetry import Telemetry
 from taintguard.tools import guard_tool
+from taintguard.witness import Call
 
 _Store = TypeVar("_Store")
 _Result = TypeVar("_Result")
@@ -30,9 +34,15 @@ class Guard:
 
     Args:
         policy: The path of a TOML file. Without one, values are traced and every call is allowed.
+            An edit to the file takes effect at the next call.
         home: The folder of the key file and the SQLite ledger, made on first use. The default is
             ``$TAINTGUARD_HOME``, else the user's data folder. Processes that share it share labels.
         ledger: Reserved for a ``postgresql://`` URL, which this version refuses.
+        approver: A sync or async function that takes an `ApprovalRequest`, and returns True to let the call
+            run: `ask_in_terminal`, `ask_in_queue` or your own. Without one, every ask is refused.
+        approval_timeout: Seconds to wait for the approver. After that, the call is refused.
+        checks: The functions that the policy's ``check`` rules name. Each takes a `Call`, and returns True if
+            it may go ahead.
         require_run: Make a guarded call outside any run an error.
         redact: A `Redactor` with patterns of your own, or False to store secrets as they are.
         ledger_timeout: Seconds to wait for the ledger. After that, items read as unknown.
@@ -49,6 +59,9 @@ class Guard:
         *,
         home: str | os.PathLike[str] | None = None,
         ledger: str | None = None,
+        approver: Callable[[ApprovalRequest], bool | Awaitable[bool]] | None = None,
+        approval_timeout: float = 300.0,
+        checks: Mapping[str, Callable[[Call], bool]] | None = None,
         require_run: bool = False,
         redact: Redactor | bool = True,
         ledger_timeout: float = 5.0,
@@ -60,16 +73,27 @@ class Guard:
             )
         if not isinstance(redact, Redactor | bool):
             raise TypeError("redact must be True, False or a Redactor, such as Redactor(patterns=[...])")
-        if not 0 < ledger_timeout <= 86_400:
-            raise ValueError("ledger_timeout must be more than 0 seconds, and at most a day")
+        for name, seconds in (("ledger_timeout", ledger_timeout), ("approval_timeout", approval_timeout)):
+            if not 0 < seconds <= 86_400:
+                raise ValueError(f"{name} must be more than 0 seconds, and at most a day")
+        if approver is not None and not callable(approver):
+            raise TypeError("approver must be a function, such as ask_in_terminal")
+        checks = {} if checks is None else checks
+        if not isinstance(checks, Mapping) or not all(
+            callable(f) and not is_async(f) for f in checks.values()
+        ):
+            raise TypeError("checks must map names to sync functions")
         redactor = redact if isinstance(redact, Redactor) else Redactor()
         self._services = Services(
-            policy=Policy() if policy is None else load_policy(Path(policy).expanduser()),
+            policy_file=PolicyFile(None if policy is None else Path(policy).expanduser(), list(checks)),
+            checks=dict(checks),
+            approver=approver,
+            approval_timeout=approval_timeout,
             redactor=redactor,
             redacts_writes=redact is not False,
             telemetry=Telemetry(tracer_provider, redactor),
             require_run=require_run,
-            ledger=Ledger.open(_home_folder(home), ledger_timeout),
+            ledger=Ledger.open(home_folder(home), ledger_timeout),
         )
 
     def memory(self, store: _Store, *, name: str, profile: Profile | None = None) -> _Store:
@@ -108,6 +132,9 @@ class Guard:
         principal: str | None = None,
         session: str | None = None,
         parent: Run | None = None,
+        tools: Iterable[str] | None = None,
+        isolated: bool = False,
+        choices: Iterable[str] = (),
     ) -> Run:
         """A run, for ``with`` or ``async with``. Keep it for as long as the model keeps its context.
 
@@ -118,6 +145,10 @@ class Guard:
             principal: The end user or tenant. A nested run has its parent's by default.
             session: Your own id for the conversation, for events.
             parent: The run to nest in, on a thread that lacks its context. The default is the current run.
+            tools: The only tools that this run, and any nested in it, may use. `*` is a wildcard.
+            isolated: What this nested run reads does not taint its parent, which may learn only what
+                `Run.hand_back` returns.
+            choices: The strings that an isolated run may hand back.
         """
         for what, name in (("agent", agent), ("principal", principal), ("session", session)):
             if name is not None:
@@ -125,7 +156,20 @@ class Guard:
         if not isinstance(parent, Run | None):
             raise TypeError(f"parent must be a Run, not a {type(parent).__name__}")
         outer = parent._state if parent else context.parent_for_new_run()
-        run = Run(RunState(self._services, agent=agent, principal=principal, session=session, parent=outer))
+        if isolated and outer is None:
+            raise NoRunError("An isolated run is nested in another: open it inside one, or pass parent=.")
+        if (choices := _names(choices, "choices")) and not isolated:
+            raise TypeError("choices are for a run with isolated=True")
+        state = RunState(
+            self._services,
+            agent=agent,
+            principal=principal,
+            session=session,
+            parent=outer,
+            tools=None if tools is None else ToolList(_names(tools, "tools")),
+            is_isolated=bool(isolated),
+        )
+        run = Run(state, frozenset(choices))
         if prompt is not None and outer is None:
             run.observe(prompt, origin=USER)
         return run
@@ -141,9 +185,7 @@ class Guard:
         self.close()
 
 
-def _home_folder(home: str | os.PathLike[str] | None) -> Path:
-    if chosen := home or os.environ.get("TAINTGUARD_HOME"):
-        return Path(chosen).expanduser().absolute()
-    from platformdirs import user_data_path  # slow to import, and servers seldom need it
-
-    return user_data_path("taintguard", appauthor=False)
+def _names(names: Iterable[str], what: str) -> list[str]:
+    if isinstance(names, str):
+        raise TypeError(f"{what} must be a list of strings, not one string")
+    return [check_name(name, f"each of {what}") for name in names]

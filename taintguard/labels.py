@@ -8,6 +8,7 @@ from typing import NamedTuple
 USER = "user"
 UNKNOWN = "unknown"
 PRINCIPAL = "principal"
+ISOLATED = "isolated"  # only ever suspected: marks what an isolated run handed back
 MAX_NAME = 200
 
 KIND = re.compile(r"[a-z][a-z0-9_-]{0,31}")

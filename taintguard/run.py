@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from taintguard import context
-from taintguard.errors import ContentError
-from taintguard.labels import Label, check_origin, unite
+from taintguard.errors import ContentError, GuardError
+from taintguard.judging import Hearing, count, mask
+from taintguard.labels import USER, Label, check_origin, kind_of
 from taintguard.policy import Decision
 from taintguard.state import RunState
 from taintguard.telemetry import Span
-from taintguard.toolcall import ToolCall, decide
-from taintguard.values.content import leaves_judged
+from taintguard.toolcall import ToolCall
+from taintguard.values.shapes import scalar_text
+from taintguard.witness import origins_of
+
+_Answer = TypeVar("_Answer", bool, int, float, str)
+_MAX_ANSWER = 10**15  # a longer integer could spell a message
 
 
 class Run:
@@ -21,8 +26,9 @@ class Run:
     the same conversation.
     """
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, choices: frozenset[str] = frozenset()) -> None:
         self._state = state
+        self._choices = choices
         self._visits: dict[context.Scope, Span] = {}  # its `with` blocks in progress
         # By tool: how many checked calls await `record`, and how many memory reads came before the first.
         self._unrecorded: dict[str, tuple[int, int]] = {}
@@ -40,8 +46,11 @@ class Run:
     def observe(self, content: object, *, origin: str) -> None:
         """The run has read `content`, which came from `origin`. Never take `origin` from content."""
         check_origin(origin)
-        self._state.log("observe", {"origin": origin})
-        self._state.observe(content, origin, self._state.services.policy)
+        state = self._state
+        state.log("observe", {"origin": origin})
+        leaves = state.observe(content, origin, state.services.policy_file.refresh())
+        if leaves and kind_of(origin) == USER:
+            state.family.requests += [(state.principal, leaf) for leaf in leaves]
 
     def origins_of(self, value: object) -> frozenset[str]:
         """The origins in which the run has seen `value`, or any leaf of it. Empty: model-generated.
@@ -49,37 +58,67 @@ class Run:
         This explains; it does not authorise. It also names an untrusted source that held a disguised form of
         the value, which no rule accepts.
         """
-        try:
-            leaves = leaves_judged(value)
-        except ContentError:
-            return frozenset()
-        return unite(map(self._state.trace, leaves)).origins
+        return origins_of(self._state, value)
 
     def check(self, tool: str, args: Mapping[str, Any]) -> Decision:
         """What the policy says about this call. Runs nothing, asks nobody and uses up no limit."""
         _check_call(tool, args)
         state, services = self._state, self._state.services
-        with services.telemetry.check_span(services.policy.shown_name(tool)) as span:
-            decision = decide(services, state, tool, args, span)
+        policy = services.policy_file.refresh()
+        with services.telemetry.check_span(policy.shown_name(tool)) as span:
+            hearing = Hearing(services, policy, state, tool, args)
+            if hearing.needs_ledger:
+                hearing.weigh(services.ledger.deadline(), reserve=False)
+            decision = hearing.conclude(span)
         if decision.verdict != "block":
             with state.family.lock:
-                count, reads_before = self._unrecorded.get(tool, (0, len(state.family.recalled)))
-                self._unrecorded[tool] = (count + 1, reads_before)
+                waiting, reads_before = self._unrecorded.get(tool, (0, len(state.family.recalled)))
+                self._unrecorded[tool] = (waiting + 1, reads_before)
         return decision
 
+    def mask(self, tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
+        """`args` without the secrets that the policy masks. Check and call the tool with these."""
+        _check_call(tool, args)
+        services = self._state.services
+        return {**args, **mask(services, services.policy_file.refresh(), self._state, tool, args)}
+
     def record(self, tool: str, args: Mapping[str, Any], result: object) -> None:
-        """That call ran: label its result, or its exception, as the policy says.
+        """That call ran: label its result, or its exception, as the policy says, and count it towards limits.
 
         Memory that was read since the call's `check` counts as read by the call.
         """
         _check_call(tool, args)
-        state = self._state
+        state, services = self._state, self._state.services
+        policy = services.policy_file.refresh()
         with state.family.lock:
-            count, reads_before = self._unrecorded.pop(tool, (1, len(state.family.recalled)))
-            if count > 1:
-                self._unrecorded[tool] = (count - 1, reads_before)
-        call = ToolCall(state.services, state, tool, args, args, reads_before)
-        call.took(result, state, failed=isinstance(result, BaseException))
+            waiting, reads_before = self._unrecorded.pop(tool, (1, len(state.family.recalled)))
+            if waiting > 1:
+                self._unrecorded[tool] = (waiting - 1, reads_before)
+        try:
+            call = ToolCall(services, policy, state, tool, args, args, reads_before)
+            call.took(result, state, failed=isinstance(result, BaseException))
+        finally:
+            count(services, policy, state, tool, args)
+
+    def hand_back(self, answer: _Answer) -> _Answer:
+        """From an isolated run, the one thing that its parent may learn: a boolean, a number or a choice.
+
+        It does not taint the parent, and has no trusted origin. Anything else raises `ContentError`.
+        """
+        if not self._state.is_isolated:
+            raise TypeError("only a run opened with isolated=True hands an answer back")
+        is_number = (
+            isinstance(answer, int | float)
+            and type(answer) in (bool, int, float)
+            and abs(answer) < _MAX_ANSWER
+        )
+        if not is_number and not (type(answer) is str and answer in self._choices):
+            raise ContentError(
+                "an isolated run hands back only a boolean, a number below 10^15, or one of its choices"
+            )
+        self._state.log("answer", {"type": type(answer).__name__})
+        self._state.hand_back(scalar_text(answer) or "")
+        return answer
 
     def __enter__(self) -> Self:
         state = self._state
@@ -100,8 +139,10 @@ class Run:
         span = self._visits.pop(scope)
         context.open_runs.discard(scope)
         scope.leave()
-        if host := _host_of(scope):
+        if (host := _host_of(scope)) and host.indexes[-1] not in self._state.indexes:
             _pass_label(self._state, host)
+        if self._state.is_isolated and isinstance(error, Exception) and not isinstance(error, GuardError):
+            self._state.break_isolation()  # its message may quote anything that the run has read
         label = self.label
         span.set_label(label)
         span.end(error)
@@ -122,7 +163,7 @@ class Run:
 def _host_of(scope: context.Scope) -> RunState | None:
     """The run in whose block an unrelated run was entered. Text can pass between them, so labels must."""
     outer = scope.outer
-    return outer.run if outer and outer.run.family is not scope.run.family else None
+    return outer.run if outer and outer.run.indexes[-1] is not scope.run.indexes[-1] else None
 
 
 def _pass_label(giver: RunState, taker: RunState) -> None:

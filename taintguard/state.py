@@ -1,39 +1,61 @@
 """What a run knows: its label, where it saw each value, and what it has handed to tools."""
 
 import itertools
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from taintguard.errors import ContentError, report
 from taintguard.family import Family, Recalled
-from taintguard.labels import NOTHING_READ, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of
+from taintguard.labels import (
+    ISOLATED,
+    NOTHING_READ,
+    UNKNOWN,
+    UNKNOWN_LABEL,
+    Label,
+    Provenance,
+    kind_of,
+    unite,
+)
 from taintguard.ledger import Ledger
 from taintguard.ledger.events import MAX_VALUE_LENGTH, Event
 from taintguard.ledger.records import Claim, new_id, now
 from taintguard.policy import Policy
+from taintguard.policy.model import Caller
+from taintguard.policy.patterns import ToolList
+from taintguard.policyfile import PolicyFile
 from taintguard.redaction import Redactor
 from taintguard.telemetry import Telemetry
 from taintguard.values.content import leaves_seen
 from taintguard.values.echo import Echo
+from taintguard.values.index import ValueIndex
 from taintguard.values.phrases import Source
 from taintguard.values.places import locate, restore
+from taintguard.values.snapshots import Uncopied
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Services:
     """The parts of one guard."""
 
-    policy: Policy
+    policy_file: PolicyFile
+    checks: Mapping[str, Callable[[Any], object]]
+    approver: Callable[[Any], object] | None
+    approval_timeout: float
     ledger: Ledger
     redactor: Redactor
     redacts_writes: bool
     telemetry: Telemetry
     require_run: bool
 
+    @property
+    def policy(self) -> Policy:
+        """As it was at the last `policy_file.refresh()`, with which each call into the guard begins."""
+        return self.policy_file.policy
 
-class WrappedStore:
+
+class WrappedStore(Uncopied):
     """Marks the proxy of a store."""
 
     __slots__ = ()
@@ -48,13 +70,22 @@ class RunState:
         principal: str | None = None,
         session: str | None = None,
         parent: "RunState | None" = None,
+        tools: ToolList | None = None,
+        is_isolated: bool = False,
+        is_stand_in: bool = False,
     ) -> None:
         self.id = new_id()
         self.services = services
         self.agent = agent
         self.principal: str | None = principal or (parent.principal if parent else None)
         self.session: str | None = session or (parent.session if parent else None)
-        self.family: Family = parent.family if parent else Family(self.principal)
+        self.family: Family = parent.family if parent else Family(None if is_stand_in else self.id, principal)
+        self.callers: tuple[Caller, ...] = (*(parent.callers if parent else ()), Caller(agent, tools))
+        # It adds to the last. An isolated run sees its parent's values, and keeps its own apart.
+        self.indexes: tuple[ValueIndex, ...] = parent.indexes if parent else ()
+        if is_isolated or not parent:
+            self.indexes += (ValueIndex(),)
+        self.is_isolated = is_isolated
         self._parent = parent
         self._event_numbers = itertools.count()
         self._has_read = False
@@ -63,7 +94,7 @@ class RunState:
         self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
         self.catch_up_with_parent()
         who = {"agent": agent, "principal": self.principal, "session": self.session}
-        self.log("start", {**who, "parent": parent.id if parent else None})
+        self.log("start", {**who, "parent": parent.id if parent else None, "isolated": is_isolated})
 
     @property
     def influenced(self) -> bool:
@@ -76,9 +107,10 @@ class RunState:
                 self._label = Label(self._trusted, self._internal, frozenset(self._origins))
             return self._label
 
-    def trace(self, value: str) -> Provenance:
+    def trace(self, value: str, *, kind: str | None = None) -> Provenance:
         with self.family.lock:
-            return self.family.index.trace(value).retold(self.family.principal, self.principal)
+            found = [index.trace_as(kind, value) if kind else index.trace(value) for index in self.indexes]
+        return (unite(found) if len(found) > 1 else found[0]).retold(self.family.principal, self.principal)
 
     def log(self, kind: str, details: dict[str, Any], values: Sequence[str] = ()) -> None:
         values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]
@@ -99,14 +131,25 @@ class RunState:
         )
 
     def absorb(self, label: Label) -> None:
-        """Mix `label` into this run and every run around it."""
+        """Mix `label` into this run and those around it, up to an isolated one."""
         with self.family.lock:
             run = self
             run._join(label)
-            while run._parent:
+            while run._parent and not run.is_isolated:
                 label = self.services.policy.retold(label, run.principal, run._parent.principal)
                 run = run._parent
                 run._join(label)
+
+    def break_isolation(self) -> None:
+        """Text has escaped to the parent."""
+        if self._parent and (label := self.label_for(self._parent)):
+            self._parent.absorb(label)
+
+    def hand_back(self, answer: str) -> None:
+        """The parent learns this value, and nothing more. No tool that repeats it may give it an origin."""
+        with self.family.lock:
+            self.family.passed.add([answer])
+            self.indexes[-2].add_whole([answer], Source(Provenance(suspected=frozenset({ISOLATED}))))
 
     def _join(self, label: Label) -> None:
         trusted = label.trusted and (self._trusted or not self._has_read)
@@ -116,23 +159,27 @@ class RunState:
             self._origins |= label.origins
         self._has_read = True
 
-    def observe(
-        self, content: object, origin: str, policy: Policy, echo: Callable[[], Echo] | None = None
-    ) -> list[str] | None:
-        """Take in `content`, and return its leaves. Past a limit it counts as unknown, and they are None.
-
-        `echo` is asked afterwards, because walking `content` may itself read wrapped memory.
-        """
+    def read(self, content: object, origin: str, policy: Policy) -> list[str] | None:
+        """Take on the label of `content`, and return its leaves: None if it is past a limit."""
         self.absorb(policy.label_of(origin))
         try:
-            leaves = leaves_seen(content)
+            return leaves_seen(content)
         except ContentError as error:
             self.absorb(UNKNOWN_LABEL)
             report(f"Content from '{kind_of(origin)}' counts as unknown: {error}.")
             return None
-        provenance = policy.provenance_of(origin).retold(self.principal, self.family.principal)
+
+    def learn(
+        self, leaves: Sequence[str], provenance: Provenance, echo: Echo | None = None, *, whole: bool = False
+    ) -> None:
+        """The values in `leaves`, or only each as a `whole`, have this provenance."""
+        source = Source(provenance.retold(self.principal, self.family.principal), echo)
         with self.family.lock:
-            self.family.index.add(leaves, Source(provenance, echo() if echo else None))
+            (self.indexes[-1].add_whole if whole else self.indexes[-1].add)(leaves, source)
+
+    def observe(self, content: object, origin: str, policy: Policy) -> list[str] | None:
+        if leaves := self.read(content, origin, policy):
+            self.learn(leaves, policy.provenance_of(origin))
         return leaves
 
     def recall_unknown(self, content: object, calls: Set[object]) -> None:
@@ -153,14 +200,14 @@ class RunState:
             self.absorb(label)
             self.family.recalled.append(Recalled(leaves, calls))
             for claim in claims:
-                self.family.index.later(
+                self.indexes[-1].later(
                     partial(restore, leaves, partial(claim.places_for, self.family.principal))
                 )
 
     def claim(self, leaves: Sequence[str]) -> Claim:
         """What this run can say of an item that it writes."""
         with self.family.lock:
-            places = locate(leaves, self.family.index)
+            places = [place for index in self.indexes for place in locate(leaves, index)]
             label = self.label
         if self.principal != self.family.principal:
             retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)

@@ -1,46 +1,20 @@
-"""One tool call in a run: its verdict, and the origin of its results."""
+"""One tool call in a run, and the origins of its results."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from taintguard.context import Scope
 from taintguard.errors import ContentError, report
-from taintguard.labels import Label, Provenance, kind_of
-from taintguard.policy import Decision
+from taintguard.labels import Provenance, kind_of
+from taintguard.policy import Policy
+from taintguard.policy.fields import Share, shares_of
 from taintguard.state import RunState, Services, WrappedStore
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
 from taintguard.values.echo import CallEcho
 from taintguard.values.supplied import Supplied
-
-
-class _Witness:
-    """A run as a rule sees it. Notes the values asked about, for the decision's event."""
-
-    def __init__(self, run: RunState) -> None:
-        self._run = run
-        self.influenced = run.influenced
-        self.values: list[str] = []
-
-    @property
-    def label(self) -> Label:
-        return self._run.label
-
-    def trace(self, value: str) -> Provenance:
-        self.values.append(value)
-        return self._run.trace(value)
-
-
-def decide(services: Services, run: RunState, tool: str, args: Mapping[str, Any], span: Span) -> Decision:
-    witness = _Witness(run)
-    decision = services.policy.judge(tool, args, witness)
-    details = {"tool": decision.tool, "verdict": decision.verdict, "reasons": decision.reasons}
-    run.log("decision", {**details, "trusted": not witness.influenced}, witness.values)
-    span.set("taintguard.decision.verdict", decision.verdict)
-    if span.is_recording:
-        span.set_label(run.label)
-    return decision
+from taintguard.witness import Witness
 
 
 class ToolCall:
@@ -53,20 +27,23 @@ class ToolCall:
     def __init__(
         self,
         services: Services,
+        policy: Policy,
         run: RunState,
         tool: str,
         args: Mapping[str, Any],
         passed: Mapping[str, Any],
         reads_before: int,
     ) -> None:
-        self._policy = services.policy
+        self._services = services
+        self._policy = policy
+        self._entry = policy.tool(tool)
         self._run = run
-        self._tool = services.policy.shown_name(tool)
+        self._tool = policy.shown_name(tool)
         self._reads_seen = reads_before
-        self._vouched = services.policy.vouched(tool, args)
-        self._origin = services.policy.origin_of_result(tool, args)
+        self._vouched = self._entry.vouched(args)
+        self._origin = policy.origin_of_result(tool, args)
         name = self._origin.partition(":")[2]
-        if services.policy.tool(tool).origin and services.redactor.redact(name) != name:
+        if self._entry.origin and services.redactor.redact(name) != name:
             self._origin = kind_of(self._origin)  # an argument's secret must not live on as a name
         self._own = Supplied()
         self._told: set[str] = set()
@@ -98,14 +75,45 @@ class ToolCall:
             reader.log("result", {"tool": self._tool, "origin": self._origin})
         scope = Scope(reader, None, self._name_in_reads)  # a result may hold a wrapped store
         try:
-            reader.observe(result, self._origin, self._policy, partial(self._echo, failed))
+            self._take(result, reader, failed)
         finally:
             scope.leave()
 
-    def _echo(self, failed: bool) -> CallEcho:
+    def _take(self, result: object, reader: RunState, failed: bool) -> None:
+        policy, entry = self._policy, self._entry
+        if (leaves := reader.read(result, self._origin, policy)) is None:
+            return
+        witness = Witness(self._services, policy, reader, self._tool)
+        shares = shares_of(result, entry.fields, witness) if entry.fields else []
+        vouched = self._vouched if self._vouched and not failed and entry.confirms(result, witness) else []
+        provenance = policy.provenance_of(self._origin)
+        astray = self._untrusted_fields_astray(shares)
+        for share in shares:
+            if share.taken or not share.is_complete:
+                reader.absorb(policy.label_of(share.field.origin))
+        if shares:
+            leaves = [*(Counter(leaves) - Counter(leaf for share in shares for leaf in share.taken))]
+        with self._run.family.lock:
+            echo = self._echo(vouched)  # only now: walking the result may itself read wrapped memory
+        reader.learn(leaves, Provenance(suspected=astray) if astray else provenance, echo)
+        for field, _, granted, _ in shares:
+            reader.learn(granted, policy.provenance_of(field.origin), echo, whole=not field.is_text)
+        if entry.vouches_if and vouched:
+            reader.learn(vouched, provenance, whole=True)
+        if astray and not failed:
+            report(f"A result of {self._tool} lacks a field that the policy distrusts, so none is trusted.")
+
+    def _untrusted_fields_astray(self, shares: Sequence[Share]) -> frozenset[str]:
+        """Their origins, if the tool is trusted: their text may be anywhere in the result."""
+        origins = {share.field.origin for share in shares if not share.is_complete}
+        if not origins or not self._policy.label_of(self._origin).trusted:
+            return frozenset()
+        return frozenset(origin for origin in origins if not self._policy.label_of(origin).trusted)
+
+    def _echo(self, vouched: Sequence[str]) -> CallEcho:
         family = self._run.family
         for leaves, calls in family.recalled[self._reads_seen :]:
             if not calls or self._name_in_reads in calls or not self._is_entered:
                 self._own.add(leaves)
             self._reads_seen += 1
-        return CallEcho([self._own, family.passed], () if failed else self._vouched)
+        return CallEcho([self._own, family.passed], vouched)

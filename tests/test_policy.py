@@ -230,11 +230,11 @@ RULE = "version = 1\n[[tools.pay.rules]]\n"
         (RULE + 'arg = "a"\nallow = ["x"]\nmax = 1', "rules[0].max: cannot stand beside"),
         (RULE + 'arg = "a"\nmax = "10"', "rules[0].max: expected a number"),
         (RULE + 'arg = "a"\nmax = nan', "rules[0].max: expected a finite number"),
-        (RULE + 'arg = "a"', "rules[0].arg: expected 'from', 'allow' or 'max'"),
+        (RULE + 'arg = "a"', "rules[0].arg: expected 'from' or 'allow' or"),
         (RULE + 'arg = "a[0]"\nmax = 1', "rules[0].arg: expected an argument"),
         (RULE + "max = 1", "rules[0].max: expected 'arg'"),
         (RULE + 'else = "allow"', 'rules[0].else: expected "block" or "ask"'),
-        (RULE + 'when = "tainted"', 'rules[0].when: expected "always" or "influenced"'),
+        (RULE + 'when = "tainted"', 'rules[0].when: expected "always", "influenced" or "internal"'),
     ],
 )
 def test_a_bad_file_names_itself_the_key_and_what_was_expected(tmp_path, home, text, message):

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -7,7 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from taintguard import Blocked
-from tests.support import EVIL, SUPPLIER, WEB, Notes, token
+from tests.support import EVIL, PAYMENTS, SUPPLIER, WEB, Notes, token
 
 
 @pytest.fixture
@@ -51,6 +52,8 @@ def test_spans_follow_the_conventions_and_carry_labels(guard, provider):
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "fetch_page",
         "taintguard.decision.verdict": "allow",
+        "taintguard.decision.would_be": "allow",
+        "taintguard.policy.hash": hashlib.sha256(PAYMENTS.read_bytes()).hexdigest(),
         **label,
     }
     assert dict(spans["upsert_memory"].attributes) == {

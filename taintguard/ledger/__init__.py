@@ -1,5 +1,5 @@
 """Where labels and events are kept, sealed under the user's key."""
 
-from taintguard.ledger.ledger import Ledger
+from taintguard.ledger.ledger import Ledger, home_folder
 
-__all__ = ["Ledger"]
+__all__ = ["Ledger", "home_folder"]

@@ -1,19 +1,24 @@
 """Sealing, finding and replacing records, whatever database holds them."""
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from taintguard.errors import LedgerError
 from taintguard.ledger import events, records
+from taintguard.ledger.approvals import Approvals
 from taintguard.ledger.backend import Backend, RowId
+from taintguard.ledger.cells import Cells
+from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue
 from taintguard.ledger.keys import Key, load_keys
 from taintguard.ledger.records import UNKEYED, Item, Record
 from taintguard.ledger.sqlite import SqliteBackend
 
+FILE_NAME = "ledger.db"
 _OPENING_SECONDS = 5.0  # the least that opening may take, however short the timeout for look-ups
 
 
@@ -32,13 +37,15 @@ class Ledger:
         self._writing_key = keys[0]
         self._timeout = timeout
         self.events = EventQueue(partial(_write_events, backend, keys[0], timeout))
+        self.counters = Counters(Cells(backend, keys, "counter"))
+        self.approvals = Approvals(Cells(backend, keys, "approval"))
 
     @classmethod
     def open(cls, home: Path, timeout: float) -> "Ledger":
         deadline = time.monotonic() + max(timeout, _OPENING_SECONDS)
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            backend = SqliteBackend(home / "ledger.db", deadline)
+            backend = SqliteBackend(home / FILE_NAME, deadline)
             try:
                 return cls(backend, _register_keys(backend, home / "key", deadline), timeout)
             except BaseException:
@@ -100,11 +107,26 @@ class Ledger:
         self.events.flush()
         return [events.unseal(row, self._keys) for row in self._backend.events_of(run_id, self.deadline())]
 
+    def events_of_kind(self, kind: str, *, since: int = 0) -> Iterator[Event | None]:
+        """As `events_of`, for every run, from the time `since`."""
+        after = 0
+        while page := self._backend.events_of_kind(kind, since, after, self.deadline()):
+            after = page[-1][0]
+            yield from (events.unseal(row, self._keys) for _, row in page)
+
     def close(self) -> None:
         try:
             self.events.close()
         finally:
             self._backend.close()
+
+
+def home_folder(home: str | os.PathLike[str] | None) -> Path:
+    if chosen := home or os.environ.get("TAINTGUARD_HOME"):
+        return Path(chosen).expanduser().absolute()
+    from platformdirs import user_data_path  # slow to import, and servers seldom need it
+
+    return user_data_path("taintguard", appauthor=False)
 
 
 def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Key]:

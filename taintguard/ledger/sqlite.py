@@ -3,12 +3,12 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from taintguard.errors import LedgerError
-from taintguard.ledger.backend import EventRow, RecordRow, RowId
+from taintguard.ledger.backend import CellRow, EventRow, RecordRow, RowId
 from taintguard.ledger.connections import Connection, create_private_file
 from taintguard.ledger.records import now
 
@@ -25,7 +25,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             kind TEXT NOT NULL, version INTEGER NOT NULL, key_id TEXT NOT NULL, sealed BLOB NOT NULL)""",
         "CREATE INDEX events_by_run ON events (run_id, number)",
     ),
+    (
+        """CREATE TABLE cells (
+            address BLOB PRIMARY KEY, kind TEXT NOT NULL, expires_at INTEGER,
+            version INTEGER NOT NULL, key_id TEXT NOT NULL, sealed BLOB NOT NULL)""",
+        "CREATE INDEX cells_by_expiry ON cells (expires_at) WHERE expires_at IS NOT NULL",
+        "CREATE INDEX cells_by_kind ON cells (kind)",
+    ),
 )
+_EVENTS_PER_PAGE = 5_000
 _PREFIXES_PER_QUERY = 10_000  # three parameters each, of the 32,766 that SQLite takes
 _AFTER_ANY_SUFFIX = b"\xff" * 18
 
@@ -116,13 +124,50 @@ class SqliteBackend:
             select = f"SELECT {', '.join(EventRow._fields)} FROM events WHERE run_id = ? ORDER BY number"
             return [EventRow(*row) for row in database.execute(select, (run_id,))]
 
+    def events_of_kind(
+        self, kind: str, since: int, after: int, deadline: float
+    ) -> list[tuple[int, EventRow]]:
+        with self._reader.use(deadline) as database:
+            rows = database.execute(
+                f"""SELECT seq, {", ".join(EventRow._fields)} FROM events
+                WHERE seq > ? AND kind = ? AND at >= ? ORDER BY seq LIMIT ?""",
+                (after, kind, since, _EVENTS_PER_PAGE),
+            )
+            return [(seq, EventRow(*row)) for seq, *row in rows]
+
+    def find_cells(self, addresses: Sequence[bytes], deadline: float) -> list[CellRow]:
+        with self._reader.use(deadline) as database:
+            return _cells(database, "address", addresses)
+
+    def cells_of_kind(self, kind: str, deadline: float) -> list[CellRow]:
+        with self._reader.use(deadline) as database:
+            return _cells(database, "kind", [kind])
+
+    def change_cells(
+        self, addresses: Sequence[bytes], change: Callable[[list[CellRow]], list[CellRow]], deadline: float
+    ) -> None:
+        with self._transaction(deadline) as database:
+            database.execute("DELETE FROM cells WHERE expires_at <= ?", (now(),))
+            rows = change(_cells(database, "address", addresses))
+            database.executemany("DELETE FROM cells WHERE address = ?", zip(addresses))
+            database.executemany("INSERT INTO cells VALUES (?, ?, ?, ?, ?, ?)", rows)
+
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
 
 
 def _key_ids(database: sqlite3.Connection) -> list[str]:
-    return [key_id for (key_id,) in database.execute("SELECT key_id FROM keys")]
+    return [key_id for (key_id,) in database.execute("SELECT key_id FROM keys ORDER BY rowid")]
+
+
+def _cells(database: sqlite3.Connection, column: str, values: Sequence[object]) -> list[CellRow]:
+    rows = database.execute(
+        f"""SELECT {", ".join(CellRow._fields)} FROM cells
+        WHERE {column} IN ({",".join("?" * len(values))}) AND (expires_at IS NULL OR expires_at > ?)""",
+        [*values, now()],
+    )
+    return [CellRow(*row) for row in rows]
 
 
 def _enter_wal_mode(database: sqlite3.Connection, deadline: float) -> None:

@@ -1,185 +1,101 @@
-"""Reading a policy file. Every mistake is an error that names the file, the key and what was expected."""
+"""Reading a policy."""
 
-import difflib
-import json
-import math
+import hashlib
 import re
-import tomllib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
 
-from taintguard.errors import PolicyError
-from taintguard.labels import PRINCIPAL, UNKNOWN, is_name, is_origin, kind_of
-from taintguard.policy.model import PLACEHOLDER, OriginEntry, Policy, ToolPolicy
-from taintguard.policy.paths import PATH, ArgPath
-from taintguard.policy.patterns import AllowList, OriginPattern
-from taintguard.policy.rules import Rule
-
-MAX_FILE_SIZE = 4 * 1024 * 1024
-_TYPE_NAMES = {
-    str: "a string",
-    bool: "a boolean",
-    int: "a number",
-    float: "a number",
-    list: "a list",
-    dict: "a table",
-}
+from taintguard.labels import ISOLATED, PRINCIPAL, is_name, is_origin, kind_of
+from taintguard.policy import grammar, terms
+from taintguard.policy.criteria import Condition
+from taintguard.policy.document import Node, parse, suggestion
+from taintguard.policy.fields import Field
+from taintguard.policy.model import OriginEntry, Policy, ToolPolicy
+from taintguard.policy.origins import PLACEHOLDER
+from taintguard.policy.paths import ITSELF, PATH, ArgPath
+from taintguard.policy.patterns import ToolList
+from taintguard.policy.rule_loader import load_rule
 
 
-def load_policy(path: Path) -> Policy:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
-        if len(data) > MAX_FILE_SIZE:
-            raise PolicyError(f"{path}: a policy may be at most {MAX_FILE_SIZE >> 20} MiB")
-        document = tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise PolicyError(f"{path}: cannot read the policy: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise PolicyError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise PolicyError(f"{path}: not valid TOML: {error}") from None
-    return _policy(_Node(str(path), "", document))
-
-
-@dataclass(frozen=True)
-class _Node:
-    """A value in the file, which knows its own path."""
-
-    file: str
-    path: str
-    value: Any
-
-    def fail(self, problem: str) -> NoReturn:
-        raise PolicyError(f"{self.file}: {self.path}: {problem}")
-
-    def expect(self, holds: bool, expected: str) -> None:
-        if not holds:
-            self.fail(f"expected {expected}")
-
-    def expect_type(self, kinds: tuple[type, ...], expected: str) -> Any:
-        found = _TYPE_NAMES.get(type(self.value), "a date or time")
-        self.expect(type(self.value) in kinds, f"{expected}, found {found}")
-        return self.value
-
-    def child(self, key: str) -> "_Node":
-        shown = key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key)
-        return _Node(self.file, f"{self.path}.{shown}".removeprefix("."), self.value.get(key))
-
-    def entries(self) -> Iterator[tuple[str, "_Node"]]:
-        if self.value is not None:
-            yield from ((key, self.child(key)) for key in self.expect_type((dict,), "a table"))
-
-    def table(self, *keys: str) -> Sequence["_Node"]:
-        for key, node in self.entries():
-            if key not in keys:
-                close = difflib.get_close_matches(key.lower(), keys, n=1)
-                hint = f"did you mean '{close[0]}'? " if close else ""
-                node.fail(f"unknown key; {hint}expected one of {', '.join(keys)}")
-        return [self.child(key) for key in keys]
-
-    def items(self, expected: str) -> list["_Node"]:
-        if self.value is None:
-            return []
-        self.expect(bool(self.expect_type((list,), expected)), f"{expected}, found an empty list")
-        return [_Node(self.file, f"{self.path}[{at}]", item) for at, item in enumerate(self.value)]
-
-    def text(self, is_valid: Callable[[str], object], expected: str) -> str:
-        text: str = self.expect_type((str,), expected)
-        self.expect(bool(is_valid(text)), expected)
-        return text
-
-    def choice(self, default: str, other: str) -> str:
-        expected = f'"{default}" or "{other}"'
-        return default if self.value is None else self.text(lambda text: text in (default, other), expected)
-
-    def flag(self) -> bool | None:
-        return None if self.value is None else bool(self.expect_type((bool,), "true or false"))
-
-
-def _policy(root: _Node) -> Policy:
-    version, origins, tools = root.table("version", "origins", "tools")
+def load_policy(data: bytes, path: Path) -> Policy:
+    keys = parse(data, path).table(grammar.POLICY)
+    version = keys["version"]
     version.expect(type(version.value) is int and version.value == 1, "version = 1 at the top of the file")
+    mode = keys["mode"].choice(grammar.POLICY["mode"]["enum"])
+    tools = {_name(node.holding(name)): node.table(grammar.TOOL) for name, node in keys["tools"].entries()}
+    agents = keys["agents"]
+    agents.expect(agents.value != {}, "an agent under it")
     return Policy(
-        [_origin_entry(pattern, node) for pattern, node in origins.entries()],
-        {name: _tool(name, node) for name, node in tools.entries()},
+        origins=[_origin_entry(pattern, node) for pattern, node in keys["origins"].entries()],
+        tools={name: _tool(_with_model(its_keys, tools), mode) for name, its_keys in tools.items()},
+        agents={_name(node.holding(name)): _agent(node) for name, node in agents.entries()},
+        unlisted=keys["unlisted"].choice(grammar.POLICY["unlisted"]["enum"]),
+        observes=mode == "observe",
+        hash=hashlib.sha256(data).hexdigest(),
     )
 
 
-def _origin_entry(pattern: str, node: _Node) -> OriginEntry:
-    trusted, internal = node.table("trusted", "internal")
-    node.expect(bool(node.value), "trusted or internal")
-    return OriginEntry(_origin_pattern(_Node(node.file, node.path, pattern)), trusted.flag(), internal.flag())
+def _name(node: Node) -> str:
+    return node.text(lambda name: is_name(name) and name == name.strip(), "a name with no hidden characters")
 
 
-def _origin_pattern(node: _Node) -> OriginPattern:
-    text = node.text(
-        lambda text: is_origin(text.replace("*", "x")) and not re.search(r": |[ ,]$|, |://", text),
-        'an origin such as "user", "tool:get_supplier" or "web:*.acme.example"',
-    )
-    if kind_of(text) == UNKNOWN:
-        node.fail("'unknown' is what has no proof of origin, so a policy cannot trust it or accept it")
-    return OriginPattern(text)
+def _origin_entry(pattern: str, node: Node) -> OriginEntry:
+    keys = node.table(grammar.ORIGIN)
+    node.expect(node.value, "trusted or internal")
+    return OriginEntry(terms.origin_pattern(node.holding(pattern)), *(keys[k].flag() for k in grammar.ORIGIN))
 
 
-def _arg_path(node: _Node) -> ArgPath:
-    return ArgPath.parse(
-        node.text(PATH.fullmatch, 'an argument such as "iban", "invoice.iban" or "items[].to"')
-    )
+def _agent(node: Node) -> ToolList:
+    tools = node.table(grammar.AGENT)["tools"]
+    tools.expect(tools, "a list of tools")
+    return ToolList(map(_name, tools.items("a list of tools", may_be_empty=True)))
 
 
-def _tool(name: str, node: _Node) -> ToolPolicy:
-    node.expect(is_name(name) and name == name.strip(), "a tool's name, with no hidden characters")
-    origin, vouches, rules = node.table("origin", "vouches", "rules")
-    listed = rules.items(f"a list of rules, each under [[{rules.path}]]")
+def _with_model(keys: dict[str, Node], tools: Mapping[str, dict[str, Node]]) -> dict[str, Node]:
+    if not (like := keys["like"]):
+        return keys
+    if (name := _name(like)) not in tools:
+        like.fail(f"{suggestion(name, tools)}expected a tool of this policy")
+    like.expect(not tools[name]["like"], "a tool that is not itself like another")
+    return {key: node or tools[name][key] for key, node in keys.items()}
+
+
+def _tool(keys: Mapping[str, Node], mode: str) -> ToolPolicy:
+    keys["vouches_if"].expect(keys["vouches"] or not keys["vouches_if"], "'vouches' beside it")
     return ToolPolicy(
-        origin=None if origin.value is None else _origin_template(origin),
-        vouches=tuple(map(_arg_path, vouches.items('a list of arguments, such as ["iban"]'))),
-        rules=tuple(_rule(number, rule) for number, rule in enumerate(listed, start=1)),
+        origin=_origin_template(keys["origin"]) if keys["origin"] else None,
+        fields=tuple(field for node in keys["fields"].tables("fields") for field in _fields(node)),
+        vouches=tuple(map(terms.arg_path, keys["vouches"].items('a list of arguments, such as ["iban"]'))),
+        vouches_if=_confirmation(keys["vouches_if"]),
+        rules=tuple(load_rule(at, node, mode) for at, node in enumerate(keys["rules"].tables("rules"), 1)),
     )
 
 
-def _origin_template(node: _Node) -> str:
+def _confirmation(node: Node) -> tuple[Condition, ...]:
+    if node and type(node.value) is not dict:
+        return (terms.condition(ArgPath.parse(ITSELF), node),)
+    return terms.conditions(node, of_result=True)
+
+
+def _fields(node: Node) -> Iterator[Field]:
+    keys = node.table(grammar.FIELD)
+    keys["path"].expect(keys["path"], 'a field such as "id"')
+    origin = _origin_template(keys["origin"])
+    keys["origin"].expect(not PLACEHOLDER.search(origin), "a fixed origin")
+    where = terms.conditions(keys["where"], of_result=True)
+    for path in map(terms.field_path, keys["path"].one_or_more()):
+        yield Field(path=path, where=where, origin=origin, is_text=bool(keys["text"].flag()))
+
+
+def _origin_template(node: Node) -> str:
     def is_template(text: str) -> bool:
         kind, colon, name = text.partition(":")
         filled = kind + colon + PLACEHOLDER.sub("x", name)
         paths_are_valid = all(map(PATH.fullmatch, PLACEHOLDER.findall(name)))
-        return is_origin(filled) and paths_are_valid and not re.search("[{}*]", filled)
+        return is_origin(filled) and paths_are_valid and not re.search("[{}*]|: | $", filled)
 
     template = node.text(is_template, 'an origin such as "mcp:crm" or "web:{url}", whose kind is fixed')
     if kind_of(template) == PRINCIPAL:
         node.fail("a result cannot be a principal's: a model could then speak as any user")
+    node.expect(kind_of(template) != ISOLATED, f"another kind: '{ISOLATED}' is for answers of isolated runs")
     return template
-
-
-def _rule(number: int, node: _Node) -> Rule:
-    when, arg, sources, allow, maximum, otherwise = node.table("when", "arg", "from", "allow", "max", "else")
-    tests = [test for test in (sources, allow, maximum) if test.value is not None]
-    if maximum in tests and len(tests) > 1:
-        maximum.fail("cannot stand beside 'from' or 'allow'; expected a rule of its own")
-    if arg.value is None and tests:
-        tests[0].fail("expected 'arg' beside it, naming the argument to test")
-    if arg.value is not None and not tests:
-        arg.fail("expected 'from', 'allow' or 'max' beside it")
-    patterns = [
-        item.text(lambda text: text and text.isprintable() and text == text.strip(), "a value or a pattern")
-        for item in allow.items('a list of values, such as ["*@acme.example"]')
-    ]
-    return Rule(
-        number=number,
-        only_when_influenced=when.choice("always", "influenced") == "influenced",
-        otherwise="ask" if otherwise.choice("block", "ask") == "ask" else "block",
-        arg=None if arg.value is None else _arg_path(arg),
-        sources=tuple(map(_origin_pattern, sources.items('a list of origins, such as ["user"]'))),
-        allow=AllowList(patterns) if patterns else None,
-        maximum=None if maximum.value is None else _amount(maximum),
-    )
-
-
-def _amount(node: _Node) -> Decimal:
-    amount = node.expect_type((int, float), "a number, such as 10000")
-    node.expect(isinstance(amount, int) or math.isfinite(amount), "a finite number")
-    return Decimal(repr(amount))

@@ -1,30 +1,26 @@
 """A loaded policy: the labels of origins, the origins of results, and the verdict on a call."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from taintguard.errors import ContentError
-from taintguard.labels import (
-    PRINCIPAL,
-    UNKNOWN,
-    UNKNOWN_LABEL,
-    Label,
-    Provenance,
-    is_origin,
-    kind_of,
-    retell,
-)
-from taintguard.policy.decision import Decision, Verdict
+from taintguard.labels import PRINCIPAL, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of, retell
+from taintguard.policy.criteria import Condition, all_hold
+from taintguard.policy.decision import Allowance, Assessment, Finding, Meter, Verdict
+from taintguard.policy.evidence import Args, Evidence, Failure
+from taintguard.policy.fields import Field, parsed
+from taintguard.policy.origins import PLACEHOLDER, fill
 from taintguard.policy.paths import ArgPath
-from taintguard.policy.patterns import OriginPattern
-from taintguard.policy.rules import Evidence, Rule
-from taintguard.values.forms import clean_host
+from taintguard.policy.patterns import OriginPattern, ToolList
+from taintguard.policy.requirements import Check, Limit, NoSecrets
+from taintguard.policy.rules import Rule
 
-PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-_SLUG = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+ANY_AGENT = "*"
 _TOOL_NAME = re.compile(r"[\w./:-]{1,128}", re.ASCII)
 
 
@@ -34,40 +30,87 @@ class OriginEntry(NamedTuple):
     internal: bool | None
 
 
+class Caller(NamedTuple):
+    """A run, or one around it, as far as it narrows the tools."""
+
+    agent: str | None
+    tools: ToolList | None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolPolicy:
     origin: str | None = None
+    fields: tuple[Field, ...] = ()
     vouches: tuple[ArgPath, ...] = ()
+    vouches_if: tuple[Condition, ...] = ()
     rules: tuple[Rule, ...] = ()
 
     def paths(self) -> list[ArgPath]:
         """Every argument that the policy names for this tool."""
         in_origin = map(ArgPath.parse, PLACEHOLDER.findall(self.origin or ""))
-        return [*(rule.arg for rule in self.rules if rule.arg), *self.vouches, *in_origin]
+        return [*(path for rule in self.rules for path in rule.named_paths()), *self.vouches, *in_origin]
+
+    def judged(self, args: Args) -> set[str]:
+        """The arguments on which a verdict or an origin can depend."""
+        if any(isinstance(rule.requirement, Check | NoSecrets) and not rule.paths for rule in self.rules):
+            return set(args)
+        return {path.parameter for path in self.paths()}
+
+    def masked(self, args: Args, run: Evidence) -> set[str]:
+        """The arguments whose secrets are to be masked."""
+        return {
+            name
+            for rule in self.rules
+            if rule.requirement == NoSecrets(masks=True) and not rule.observes and rule.applies(args, run)
+            for name in [path.parameter for path in rule.paths] or args
+        }
+
+    def vouched(self, args: Args) -> list[str]:
+        try:
+            return [leaf for path in self.vouches for leaf in path.leaves(args)]
+        except ContentError:
+            return []
+
+    def confirms(self, result: object, run: Evidence) -> bool:
+        return all_hold(self.vouches_if, parsed(result), run, required=True)
 
 
 _UNLISTED = ToolPolicy()
 
 
+@dataclass(kw_only=True, eq=False)
 class Policy:
-    def __init__(
-        self, origins: Sequence[OriginEntry] = (), tools: Mapping[str, ToolPolicy] | None = None
-    ) -> None:
-        self._origins = origins
-        self._tools = tools or {}
+    origins: Sequence[OriginEntry] = ()
+    tools: Mapping[str, ToolPolicy] = field(default_factory=dict)
+    agents: Mapping[str, ToolList] = field(default_factory=dict)
+    unlisted: Verdict = "allow"
+    observes: bool = False
+    hash: str = ""
+
+    def __post_init__(self) -> None:
         self.label_of = lru_cache(maxsize=4096)(self._label_of)
         self.overrides = lru_cache(maxsize=4096)(self._overrides)
+        fields = [field for tool in self.tools.values() for field in tool.fields]
+        in_text = {field.origin for field in fields if field.is_text} | {
+            t.origin for t in self.tools.values()
+        }
+        self.exact_origins = frozenset(field.origin for field in fields) - in_text
 
     def tool(self, name: str) -> ToolPolicy:
-        return self._tools.get(name, _UNLISTED)
+        return self.tools.get(name, _UNLISTED)
+
+    def checks(self) -> set[str]:
+        """The names of the functions that the application must supply."""
+        required = (rule.requirement for tool in self.tools.values() for rule in tool.rules)
+        return {each.name for each in required if isinstance(each, Check)}
 
     def shown_name(self, tool: str) -> str:
         """A tool's name, if it is safe to show. One that the policy lacks may be the model's own text."""
-        return tool if tool in self._tools or _TOOL_NAME.fullmatch(tool) else "unnamed"
+        return tool if tool in self.tools or _TOOL_NAME.fullmatch(tool) else "unnamed"
 
     def _overrides(self, origin: str) -> tuple[bool | None, bool | None]:
         """What `[origins]` says of trust and of sensitivity. The most specific entry wins, then the safer."""
-        matching = [entry for entry in self._origins if entry.pattern.matches(origin)]
+        matching = [entry for entry in self.origins if entry.pattern.matches(origin)]
         trust = [(e.pattern.specificity, not e.trusted) for e in matching if e.trusted is not None]
         internal = [(e.pattern.specificity, e.internal) for e in matching if e.internal is not None]
         return (not max(trust)[1] if trust else None), (max(internal)[1] if internal else None)
@@ -113,42 +156,52 @@ class Policy:
             origins=label.origins | {origin},
         )
 
-    def origin_of_result(self, tool: str, args: Mapping[str, Any]) -> str:
+    def origin_of_result(self, tool: str, args: Args) -> str:
         template = self.tool(tool).origin
-        if template is None:
-            return f"tool:{self.shown_name(tool)}"
-        names = {path: _name_from(ArgPath.parse(path), args) for path in PLACEHOLDER.findall(template)}
-        origin = PLACEHOLDER.sub(lambda match: names[match[1]], template)
-        return origin if all(names.values()) and is_origin(origin) else kind_of(template)
+        return f"tool:{self.shown_name(tool)}" if template is None else fill(template, args)
 
-    def vouched(self, tool: str, args: Mapping[str, Any]) -> list[str]:
-        return [leaf for path in self.tool(tool).vouches for leaf in _leaves_or_none(path, args)]
+    def assess(self, tool: str, args: Args, run: Evidence, callers: Sequence[Caller]) -> Assessment:
+        """`callers` are the run and those around it, outermost first."""
+        findings = list(self._findings_of_access(tool, callers))
+        allowances = []
+        for rule in self.tool(tool).rules:
+            if rule.applies(args, run):
+                failures = rule.failures(args, run)
+                findings += (_finding(rule, failure) for failure in failures)
+                if isinstance(limit := rule.requirement, Limit) and not failures:
+                    if_exceeded = _finding(rule, limit.exceeded(rule.paths))
+                    allowances.append(Allowance(_meter(tool, rule, limit), Fraction(limit.most), if_exceeded))
+        return Assessment(self.shown_name(tool), self.hash, findings, allowances, self.charges(tool, args))
 
-    def judge(self, tool: str, args: Mapping[str, Any], run: Evidence) -> Decision:
-        failed = [(rule, failure) for rule in self.tool(tool).rules if (failure := rule.failure(args, run))]
-        if not failed:
-            return Decision(tool=self.shown_name(tool), verdict="allow")
-        verdict: Verdict = "block" if any(rule.otherwise == "block" for rule, _ in failed) else "ask"
-        outcome = "was blocked by policy" if verdict == "block" else "needs a person's approval"
-        explanation = "; ".join(failure.for_model() for _, failure in failed)
-        return Decision(
-            tool=tool,
-            verdict=verdict,
-            reasons=tuple(f"{tool} {failure.for_people()}" for _, failure in failed),
-            refusal=f"The call to {tool} {outcome}: {explanation}.",
-        )
+    def charges(self, tool: str, args: Args) -> dict[Meter, Fraction]:
+        """What a call uses of each limit. Two rules on one meter, to ask and to block, charge it once."""
+        charges: dict[Meter, Fraction] = {}
+        for rule in self.tool(tool).rules:
+            if isinstance(limit := rule.requirement, Limit):
+                with suppress(Exception):  # the rule fails for it
+                    meter = _meter(tool, rule, limit)
+                    charges[meter] = max(limit.amount(rule.paths, args), charges.get(meter, Fraction()))
+        return charges
+
+    def _findings_of_access(self, tool: str, callers: Sequence[Caller]) -> Iterator[Finding]:
+        if self.unlisted != "allow" and tool not in self.tools:
+            yield Finding(None, Failure("the policy does not list this tool"), self.unlisted, self.observes)
+        if any(tools is not None and tool not in tools for _, tools in callers):
+            yield Finding(None, Failure("this run may not use this tool"), "block", observes=False)
+        # A nested run with no name of its own acts for the agent around it.
+        names = [agent for at, (agent, _) in enumerate(callers) if agent or not at] if self.agents else ()
+        if any(
+            tool not in self.agents.get(name or ANY_AGENT, self.agents.get(ANY_AGENT, ())) for name in names
+        ):
+            yield Finding(None, Failure("this agent may not use this tool"), "block", self.observes)
 
 
-def _leaves_or_none(path: ArgPath, args: Mapping[str, Any]) -> list[str]:
-    try:
-        return path.leaves(args)
-    except ContentError:
-        return []
+def _finding(rule: Rule, failure: Failure) -> Finding:
+    return Finding(rule.number, failure, rule.otherwise, rule.observes)
 
 
-def _name_from(path: ArgPath, args: Mapping[str, Any]) -> str:
-    """The attacker's text is taken whole or not at all: tidying it could turn it into a trusted name."""
-    leaves = _leaves_or_none(path, args)
-    if len(leaves) != 1:
-        return ""
-    return clean_host(leaves[0]) or (leaves[0] if _SLUG.fullmatch(leaves[0]) else "")
+def _meter(tool: str, rule: Rule, limit: Limit) -> Meter:
+    owner = (
+        f"budget {limit.budget}" if limit.budget else " ".join(["tool", tool, *(p.text for p in rule.paths)])
+    )
+    return Meter(f"{'total' if rule.paths else 'calls'} {owner}", limit.per)

@@ -1,99 +1,73 @@
-"""Rules, and the fixed sentences that explain a failure. No sentence holds an argument's content."""
+"""A rule: when it applies, what it requires, and the verdict if that fails."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal
 
-from taintguard.errors import ContentError
-from taintguard.labels import Label, Provenance, kind_of
+from taintguard.labels import ISOLATED, UNKNOWN, kind_of
+from taintguard.policy.criteria import Condition, all_hold
+from taintguard.policy.evidence import Args, Evidence, Failure, unchecked
+from taintguard.policy.origins import SameSource
 from taintguard.policy.paths import ArgPath
-from taintguard.policy.patterns import AllowList, OriginPattern
-
-_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-
-
-class Evidence(Protocol):
-    """What a rule may ask of a run."""
-
-    @property
-    def influenced(self) -> bool: ...
-
-    @property
-    def label(self) -> Label: ...
-
-    def trace(self, value: str) -> Provenance: ...
-
-
-class Failure(NamedTuple):
-    """`sentence` is followed by `origins`: in full for people, by kind for the model."""
-
-    sentence: str
-    origins: frozenset[str] = frozenset()
-
-    def for_people(self) -> str:
-        return self.sentence + ", ".join(sorted(self.origins))
-
-    def for_model(self) -> str:
-        return self.sentence + ", ".join(sorted(set(map(kind_of, self.origins))))
+from taintguard.policy.patterns import OriginPattern
+from taintguard.policy.requirements import Paths, Requirement
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
     number: int
-    only_when_influenced: bool
+    when: Literal["always", "influenced", "internal"]
+    after: tuple[OriginPattern | SameSource, ...]
+    unless: tuple[Condition, ...]
+    paths: Paths
+    requirement: Requirement | None  # without one, the rule fails whenever it applies
     otherwise: Literal["ask", "block"]
-    arg: ArgPath | None = None
-    sources: tuple[OriginPattern, ...] = ()
-    allow: AllowList | None = None
-    maximum: Decimal | None = None
+    observes: bool
 
-    def failure(self, args: Mapping[str, Any], run: Evidence) -> Failure | None:
-        if self.only_when_influenced and not run.influenced:
-            return None
-        if self.arg is None:
-            return self._failure_of_call(run)
-        subject = f"rule {self.number}: argument '{self.arg.text}'"
-        try:
-            leaves = self.arg.leaves(args)
-            if self.maximum is not None:
-                return _failure_of_amounts(subject, leaves, self.maximum)
-            return self._failure_of_values(subject, leaves, run)
-        except Exception as error:  # a rule that cannot be evaluated fails
-            cause = str(error) if isinstance(error, ContentError) else type(error).__name__
-            return Failure(f"{subject} cannot be checked ({cause})")
+    def named_paths(self) -> list[ArgPath]:
+        in_after = [source.path for source in self.after if isinstance(source, SameSource)]
+        return [*self.paths, *(condition.path for condition in self.unless), *in_after]
 
-    def _failure_of_call(self, run: Evidence) -> Failure:
-        if not self.only_when_influenced:
-            return Failure(f"rule {self.number}: it applies to every call")
-        if origins := run.label.origins:
-            return Failure(f"rule {self.number}: the run is influenced; it has read ", origins)
-        return Failure(f"rule {self.number}: the run has read nothing trusted, so it counts as influenced")
-
-    def _failure_of_values(self, subject: str, leaves: list[str], run: Evidence) -> Failure | None:
-        unproven = []
-        for leaf in dict.fromkeys(leaves):
-            if self.allow is not None and self.allow.matches(leaf):
-                continue
-            seen = run.trace(leaf)
-            if not any(source.matches(origin) for source in self.sources for origin in seen.proven):
-                unproven.append(seen.origins)
-        if not unproven:
-            return None
-        needs = ["come from an approved source"] * bool(self.sources) + ["be on the allow list"] * bool(
-            self.allow
+    def applies(self, args: Args, run: Evidence) -> bool:
+        if self.unless and all_hold(self.unless, args, run, required=False):
+            return False
+        is_time = self.when == "always" or (
+            run.influenced if self.when == "influenced" else run.label.internal
         )
-        sentence = f"{subject} must {' or '.join(needs)}"
-        if origins := frozenset().union(*unproven):
-            return Failure(f"{sentence}, but it was seen only in ", origins)
-        return Failure(f"{sentence}, but it cannot be traced to anything the run has read")
+        if is_time and (not self.after or self._read(args, run) is not None):
+            return True
+        # What an isolated run hands back leaves the label clean, but may be an attacker's choice or a secret.
+        try:
+            leaves = [leaf for path in self.paths for leaf in path.leaves(args)]
+        except Exception:
+            return False  # no such answer is unreadable
+        return any(ISOLATED in run.trace(leaf).suspected for leaf in leaves if len(leaf) <= 200)
 
+    def failures(self, args: Args, run: Evidence) -> list[Failure]:
+        try:
+            if self.requirement is None:
+                return [self._why_it_applies(args, run)]
+            return list(self.requirement.failures(self.paths, args, run))
+        except Exception as error:
+            return [unchecked(error).about("it")]
 
-def _failure_of_amounts(subject: str, leaves: list[str], maximum: Decimal) -> Failure | None:
-    # Plain digits only: a tool may read `1,000` as one or as a thousand.
-    if not all(map(_PLAIN_NUMBER.fullmatch, leaves)):
-        return Failure(f"{subject} must be a plain number, at most {maximum}")
-    if any(Decimal(leaf) > maximum for leaf in leaves):
-        return Failure(f"{subject} must be at most {maximum}")
-    return None
+    def _read(self, args: Args, run: Evidence) -> frozenset[str] | None:
+        """The origins in `after` that the run has read, or None. What is unknown may be any of them."""
+        origins = run.label.origins
+        read = {origin for origin in origins if kind_of(origin) == UNKNOWN}
+        for source in self.after:
+            if isinstance(source, SameSource):
+                read.update(source.among(origins, args))
+            else:
+                read.update(filter(source.matches, origins))
+        return frozenset(read) if read or not origins else None
+
+    def _why_it_applies(self, args: Args, run: Evidence) -> Failure:
+        if self.when == "always" and not self.after:
+            exception = f" but those with an approved '{self.unless[0].path.text}'" if self.unless else ""
+            return Failure(f"it applies to every call{exception}")
+        if not (origins := run.label.origins):
+            return Failure("the run has read nothing, so it counts as influenced and internal")
+        if self.after:
+            return Failure("it is barred after reading ", self._read(args, run) or origins)
+        state = "is influenced" if self.when == "influenced" else "holds internal data"
+        return Failure(f"the run {state}; it has read ", origins)

@@ -8,13 +8,14 @@ from typing import Any
 
 from taintguard import context
 from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
-from taintguard.errors import PolicyError
+from taintguard.errors import report
 from taintguard.labels import check_name
 from taintguard.relays import is_end_of_stream, needs_relay, relay
 from taintguard.state import RunState, Services
-from taintguard.toolcall import ToolCall, decide
-from taintguard.tools.blocked import Blocked
-from taintguard.values.shapes import scalar_text
+from taintguard.toolcall import ToolCall
+from taintguard.tools.admission import admit
+from taintguard.tools.arguments import Arguments, Parameters
+from taintguard.values.disguises import squash
 
 
 def guard_tool(services: Services, function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
@@ -69,52 +70,33 @@ class _Tool:
         self._services = services
         self._function = function
         self._name = name
-        self._signature = inspect.signature(function)
-        parameters = self._signature.parameters
-        self._extras = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
-        self._receiver = next((first for first in list(parameters)[:1] if first in ("self", "cls")), None)
-        paths = services.policy.tool(name).paths()
-        self._judges_extras_whole = any(path.parameter == self._extras for path in paths)
-        for path in paths:
-            if path.parameter not in parameters and self._extras is None:
-                raise PolicyError(
-                    f"the policy for {name} names the argument '{path.text}', but the function has no "
-                    f"parameter '{path.parameter}'; it has: {', '.join(parameters) or 'none'}"
-                )
+        self._parameters = Parameters(function)
+        listed = services.policy_file.refresh().tools
+        if self._parameters.extras is None:
+            services.policy_file.expect_parameters(name, self._parameters.names)
+        if name not in listed and (twin := next((t for t in listed if squash(t) == squash(name)), None)):
+            report(f"The policy lists '{twin}' but not '{name}', so none of its rules apply to this tool.")
 
     def steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
-        bound = self._signature.bind(*args, **kwargs)
-        passed = self._by_name(bound)
-        receiver = passed.get(self._receiver)
-        if scalar_text(receiver) is None and type(receiver) not in (list, tuple, dict):
-            # A method's object is the developer's, and may hold the tool's own data.
-            passed.pop(self._receiver, None)
-        bound.apply_defaults()
-        arguments = self._by_name(bound)
-
-        run = context.run_for_call(self._services)
-        with self._services.telemetry.tool_span(self._name) as span:
-            decision = decide(self._services, run, self._name, arguments, span)
-            if decision.verdict != "allow":
-                raise Blocked(decision)
-            call = ToolCall(self._services, run, self._name, arguments, passed, len(run.family.recalled))
-            outcome = yield Invoke(partial(self._function, *args, **kwargs), partial(call.enter, span))
+        services = self._services
+        arguments = Arguments(self._parameters, args, kwargs, self._is_judged)
+        run = context.run_for_call(services)
+        with services.telemetry.tool_span(self._name) as span:
+            policy = yield from admit(services, run, self._name, arguments, span)
+            reads_before = len(run.family.recalled)
+            call = ToolCall(
+                services, policy, run, self._name, arguments.by_name, arguments.passed, reads_before
+            )
+            outcome = yield Invoke(partial(arguments.call, self._function), partial(call.enter, span))
             outcome = _hand_over(call, run, outcome)
             span.set_error(outcome.error)
             if span.is_recording:
                 span.set_label(run.label)
         return outcome
 
-    def _by_name(self, bound: inspect.BoundArguments) -> dict[Any, Any]:
-        """The named parameters, with `**kwargs` spread among them."""
-        named = dict(bound.arguments)
-        if self._extras not in named:
-            return named
-        extras = named.pop(self._extras)
-        # An extra can share the name of a positional-only parameter, and must not hide it or hide behind it.
-        shared = {name: [named[name], extras[name]] for name in named.keys() & extras.keys()}
-        together = {self._extras: extras} if self._judges_extras_whole else {}
-        return {**named, **extras, **shared, **together}
+    def _is_judged(self, parameter: str) -> bool:
+        paths = self._services.policy_file.refresh().tool(self._name).paths()
+        return any(path.parameter == parameter for path in paths)
 
 
 def _hand_over(call: ToolCall, run: RunState, outcome: Outcome) -> Outcome:

@@ -1,0 +1,55 @@
+"""Origins that take their name from an argument, as in `web:{url}`."""
+
+import re
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from taintguard.labels import is_origin, kind_of
+from taintguard.policy.evidence import Args
+from taintguard.policy.paths import ArgPath
+from taintguard.values.forms import clean_host
+
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_SLUG = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+def fill(template: str, args: Args) -> str:
+    """The bare kind, unless each placeholder has one clean name."""
+    names = {path: _names_in(ArgPath.parse(path), args) for path in PLACEHOLDER.findall(template)}
+    if not all(len(found) == 1 and found[0] for found in names.values()):
+        return kind_of(template)
+    origin = PLACEHOLDER.sub(lambda match: names[match[1]][0], template)
+    return origin if is_origin(origin) else kind_of(template)
+
+
+class SameSource(NamedTuple):
+    """In `after`: the source that an argument of this call leads to."""
+
+    kind: str
+    path: ArgPath
+
+    def among(self, origins: Set[str], args: Args) -> Iterator[str]:
+        """Generous, since a match restricts: a parent, child or nameless domain counts as the same."""
+        targets = [_lineage(name) for name in _names_in(self.path, args)]
+        named, above = {each[0] for each in targets}, {name for each in targets for name in each}
+        for origin in origins if targets else ():
+            kind, _, name = origin.partition(":")
+            its = _lineage(name)
+            if kind == self.kind and (
+                not name or "" in named or its[0] in above or not named.isdisjoint(its)
+            ):
+                yield origin
+
+
+def _lineage(name: str) -> list[str]:
+    """`a.b.example`, `b.example`, `example`."""
+    labels = name.lower().removeprefix("www.").split(".")
+    return [".".join(labels[at:]) for at in range(len(labels))]
+
+
+def _names_in(path: ArgPath, args: Args) -> list[str]:
+    """The attacker's text is taken whole or not at all: tidying it could turn it into a trusted name."""
+    try:
+        return [clean_host(leaf) or (leaf if _SLUG.fullmatch(leaf) else "") for leaf in path.leaves(args)]
+    except Exception:
+        return [""]

@@ -1,0 +1,114 @@
+"""A run as a rule sees it."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from taintguard.errors import ContentError
+from taintguard.labels import Label, Provenance, unite
+from taintguard.policy import Policy
+from taintguard.state import RunState, Services
+from taintguard.values.content import leaves_judged, leaves_seen
+from taintguard.values.snapshots import Uncopied, snapshot
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    """What a function in ``Guard(checks=...)`` is asked about.
+
+    Attributes:
+        tool: The tool's name.
+        args: A copy of the arguments, by name.
+        label: The run's label.
+        agent: The run's agent, if it has one.
+        principal: The run's principal, if it has one.
+    """
+
+    tool: str
+    args: Mapping[str, Any] = field(repr=False)
+    label: Label
+    agent: str | None
+    principal: str | None
+    _trace: Callable[[str], Provenance] = field(repr=False)
+
+    def proven_origins(self, value: object) -> frozenset[str]:
+        """The origins that supplied every leaf of `value`. Unlike `Run.origins_of`, it may authorise."""
+        found = [self._trace(leaf).proven for leaf in leaves_judged(value)]
+        return frozenset.intersection(*found) if found else frozenset()
+
+
+class Witness:
+    """Notes the values asked about, for the decision's event."""
+
+    def __init__(self, services: Services, policy: Policy, run: RunState, tool: str) -> None:
+        self._services = services
+        self._policy = policy
+        self._run = run
+        self._tool = tool
+        self.influenced = run.influenced
+        self.values: list[str] = []
+        self.faults: list[str] = []
+
+    @property
+    def label(self) -> Label:
+        return self._run.label
+
+    def trace(self, value: str) -> Provenance:
+        self.values.append(value)
+        return self._run.trace(value)
+
+    def proven_as(self, kind: str, value: str) -> frozenset[str]:
+        return (
+            self._run.trace(value, kind=kind).proven | self.trace(value).proven & self._policy.exact_origins
+        )
+
+    def is_trusted(self, origin: str) -> bool:
+        return self._policy.label_of(origin).trusted
+
+    def user_said(self, words: re.Pattern[str]) -> bool:
+        requests = self._run.family.requests
+        return any(speaker == self._run.principal and words.search(text) for speaker, text in requests)
+
+    def holds_secret(self, name: str, value: object) -> bool:
+        return without_secrets(self._services, name, value) is not value
+
+    def passes_check(self, name: str, args: Mapping[str, Any]) -> bool:
+        run = self._run
+        call = Call(
+            tool=self._tool,
+            args={key: snapshot(value) for key, value in args.items()},
+            label=run.label,
+            agent=run.agent,
+            principal=run.principal,
+            _trace=self.trace,
+        )
+        try:
+            answer = self._services.checks[name](call)
+            if inspect.iscoroutine(answer):
+                answer.close()
+            if not isinstance(answer, bool):
+                raise TypeError
+        except Exception as error:
+            self.faults.append(
+                f"The check '{name}' gave no True or False ({type(error).__name__}), so its rule fails."
+            )
+            raise
+        return answer
+
+
+def without_secrets(services: Services, name: str, value: Any) -> Any:
+    """An argument, masked. It is `value` itself if that holds no secret. `ContentError` past a limit."""
+    if isinstance(value, Uncopied):
+        return value
+    leaves_seen(value)  # for its limits
+    [clean] = services.redactor.redact({name: value}).values()
+    return clean
+
+
+def origins_of(run: RunState, value: object) -> frozenset[str]:
+    try:
+        return unite(map(run.trace, leaves_judged(value))).origins
+    except ContentError:
+        return frozenset()
