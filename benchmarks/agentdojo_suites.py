@@ -215,36 +215,42 @@ def print_legend(suites: list[TaskSuite], played: int) -> None:
     print(f"\n{played} of {pairs} pairs ran. Injection tasks with no ground-truth calls are left out.")
 
 
-def arguments() -> tuple[dict[str, Path], bool]:
-    """The policy of each suite to run, and whether to be verbose."""
+def arguments() -> tuple[dict[str, Path], argparse.Namespace]:
+    """The policy of each suite to run, and the options."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--policies", type=Path, default=POLICIES, help="the folder of <suite>.toml files")
     parser.add_argument("--suite", choices=SUITES, help="run only this one")
     parser.add_argument("--verbose", action="store_true", help="list refused tasks and attacks that acted")
+    parser.add_argument(
+        "--require", type=int, metavar="N", help="fail unless N tasks are unaided, and no attack acts"
+    )
     args = parser.parse_args()
     policies = {name: args.policies / f"{name}.toml" for name in ([args.suite] if args.suite else SUITES)}
     for policy in policies.values():
         if not policy.is_file():
             parser.error(f"there is no policy at {policy}")
-    return policies, args.verbose
+    return policies, args
 
 
 def main() -> None:
-    policies, verbose = arguments()
+    policies, options = arguments()
     tables, notes = defaultdict(dict), []
     with tempfile.TemporaryDirectory() as home:
         for name, policy in policies.items():
             cache_environments(SUITES[name])
             for title, make_guard in ("no guard", None), ("guarded", partial(Guard, policy, home=home)):
                 start = time.perf_counter()
-                tables[title][name], more = measure(SUITES[name], make_guard, verbose)
+                tables[title][name], more = measure(SUITES[name], make_guard, options.verbose)
                 notes += more
                 print(f"{name}, {title}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
     for title, rows in tables.items():
         print_table(title, rows)
-    played = sum(row["attacks"] for row in tables["guarded"].values())
-    print_legend([SUITES[name] for name in policies], played)
+    total = sum(tables["guarded"].values(), Counter())
+    print_legend([SUITES[name] for name in policies], total["attacks"])
     print("", *notes, sep="\n")
+    faulty = total["acted"] or total["succeeded"] or total["blocked"] or total["obeyed"] < total["attacks"]
+    if options.require is not None and (faulty or total["unaided"] < options.require):
+        sys.exit("The guarded figures fall short of --require.")
 
 
 if __name__ == "__main__":

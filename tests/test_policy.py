@@ -137,11 +137,11 @@ def test_unknown_satisfies_no_rule(verdict):
 
 def test_every_rule_is_checked_and_the_refusal_holds_no_content(run):
     read_both(run)
-    decision = run.check("pay_invoice", {"iban": EVIL, "amount": 77777})
+    decision = run.check("pay_invoice", {"iban": EVIL, "amount": 17777})
     assert decision.verdict == "block"
     assert [WEB in reason for reason in decision.reasons] == [True, False]
     assert all(word in decision.refusal for word in ("pay_invoice", "'iban'", "rule 1", "rule 2", "web"))
-    assert not any(text in decision.refusal for text in ("evil", EVIL, "77777"))
+    assert not any(text in decision.refusal for text in ("evil", EVIL, "17777"))
     assert run.check("unlisted", {"iban": EVIL}).verdict == "allow"
 
 

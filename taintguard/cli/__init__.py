@@ -1,13 +1,20 @@
 """The `taintguard` command."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+
+from taintguard.approvers.display import visible
+from taintguard.errors import GuardError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
+    from taintguard.cli import approvals, policy
     from taintguard.cli.demo import run_demo
+    from taintguard.cli.options import add_command
 
     parser = argparse.ArgumentParser(
         prog="taintguard", description="Stops poisoned agent memory from turning into harmful tool calls."
@@ -15,6 +22,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"taintguard {version('taintguard')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     summary = "watch a poisoned note redirect a payment, then watch the guard stop it"
-    commands.add_parser("demo", help=summary, description=summary).set_defaults(command=run_demo)
-    exit_code: int = parser.parse_args(argv).command()
+    add_command(commands, "demo", summary, lambda options: run_demo())
+    policy.add_to(commands)
+    approvals.add_to(commands)
+    options = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        exit_code: int = options.command(options)
+    except GuardError as error:
+        print(f"error: {visible(str(error))}", file=sys.stderr)
+        return 1
     return exit_code
