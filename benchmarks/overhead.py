@@ -11,13 +11,18 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from taintguard import Guard
 
-POLICY = Path(__file__).parent.parent / "policies" / "payments.toml"
+POLICY = """
+version = 1
+origins."tool:get_supplier".trusted = true
+tools.pay.rules = [{ arg = "iban", from = ["tool:get_supplier", "user"] }, { arg = "amount", max = 10000 }]
+tools.pay_within_limit.rules = [{ arg = "amount", total = 50000, per = "day" }]
+"""
 NOTES = 2000
 KEY = os.urandom(32)
 RANDOM = random.Random(0)
@@ -55,21 +60,21 @@ def floors(folder: str, notes: list[str]) -> tuple[float, float]:
         return write, median_microseconds(lambda text: db.execute(find, [mac(text)]).fetchall(), notes)
 
 
-def decision(guard: Guard, documents: list[str]) -> float:
+def decision(guard: Guard, documents: list[str], tool: str = "pay") -> float:
     with guard.run(prompt="Pay") as run:
         for document in documents:
             run.record("get_supplier", {}, document)
         calls = [{"iban": iban(number % len(documents)), "amount": 950} for number in range(NOTES)]
-        return median_microseconds(lambda args: run.check("pay_invoice", args), calls)
+        return median_microseconds(lambda args: run.check(tool, args), calls)
 
 
 def main() -> None:
     notes, store = [note(number) for number in range(NOTES)], {}
-    with (
-        tempfile.TemporaryDirectory() as home,
-        Guard(POLICY, home=home) as writer,
-        Guard(home=home) as reader,
-    ):
+    with ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory())
+        (policy := Path(home, "policy.toml")).write_text(POLICY)
+        writer, reader = (stack.enter_context(Guard(policy, home=home)) for _ in range(2))
+        time.sleep(2)  # a guard rereads a policy until it is this old
         write_floor, read_floor = floors(home, notes)
         one_mac = median_microseconds(mac, notes)
         with writer.run(prompt="Take notes") as run:
@@ -84,12 +89,14 @@ def main() -> None:
                 lambda text: (run.observe(text, origin="web:acme.example"), run.origins_of("x")), notes
             )
         few, many = decision(writer, notes[:10]), decision(writer, notes[:1000])
+        limit = decision(writer, notes[:10], "pay_within_limit")
     for name, cost, floor, floor_name in [
         ("write a 1 KB note", write, write_floor, "HMAC + commit"),
         ("read it", read, read_floor, "HMAC + look-up"),
         ("observe and index 1 KB", index, one_mac, "HMAC"),
         ("decide, after 1,000 documents", many, one_mac, "HMAC"),
         ("decide, after 1,000 documents", many, few, "the same after 10"),
+        ("decide on a limit", limit, read_floor, "HMAC + look-up"),
     ]:
         print(f"{name:32}{cost:6.0f} us {cost / floor:6.1f} x {floor_name} ({floor:.1f} us)")
 

@@ -9,8 +9,6 @@ from taintguard.forks import HeldAcrossForks
 from taintguard.policy import Policy, load_policy
 from taintguard.policy.document import read_file, suggestion
 
-# Half a file can be a valid policy with fewer rules, so an edit counts once it has been still this long.
-_SETTLING_SECONDS = 0.05
 # Some file systems keep times so coarsely that a second edit within this long would look like none.
 _TIMESTAMP_SECONDS = 2.0
 
@@ -45,7 +43,7 @@ class PolicyFile(HeldAcrossForks):
         stamp, content = _stamp_of(path), _content_of(path)
         fault = None
         if content != self._seen:
-            time.sleep(_SETTLING_SECONDS)
+            _settle()
             if (stamp, content) != (_stamp_of(path), _content_of(path)):
                 return None  # still being written: the next call looks again
             self._seen = content
@@ -78,6 +76,11 @@ def _check_parameters(policy: Policy, tool: str, parameters: tuple[str, ...]) ->
                 f"the policy for {tool} names the argument '{path.text}', but the function has no "
                 f"parameter '{path.parameter}'; it has: {', '.join(parameters) or 'none'}"
             )
+
+
+def _settle() -> None:
+    """Half a file can be a valid policy with fewer rules, so an edit counts once it has been still."""
+    time.sleep(0.05)
 
 
 def _stamp_of(path: Path) -> _Stamp | None:

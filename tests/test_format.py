@@ -51,11 +51,24 @@ def test_format_1_keeps_its_events(guard, home):
     assert kinds == ["start", "observe", "result", "result", "write", "write", "end"]
 
 
-def test_format_1_is_as_the_manual_says(guard, home):
-    def derive(purpose):
-        secret = hmac.digest(bytes(32), MASTER, "sha256")
-        return hmac.digest(secret, b"taintguard 1 " + purpose + b"\1", "sha256")
+def derive(purpose):
+    secret = hmac.digest(bytes(32), MASTER, "sha256")
+    return hmac.digest(secret, b"taintguard 1 " + purpose + b"\1", "sha256")
 
+
+def test_a_counter_is_as_the_manual_says(guard, make_guard, home):
+    with make_guard('tools.pay.rules = [{ arg = "n", total = 1, per = "principal" }]').run(
+        principal="ann"
+    ) as run:
+        run.record("pay", {"n": 950.5}, None)
+    [(address, sealed)] = sql(home, "SELECT address, sealed FROM cells")
+    name = b'["total tool pay n", {"principal": "ann"}]'
+    assert address == hmac.digest(derive(b"fingerprints"), b"cell counter\0" + name, "sha256")
+    context = b"cell 1 counter 0 " + address
+    assert AESGCMSIV(derive(b"sealing")).decrypt(sealed[:12], sealed[12:], context) == b"1901/2"
+
+
+def test_format_1_is_as_the_manual_says(guard, home):
     fingerprint = hmac.digest(derive(b"fingerprints"), b"item 1\0notes\0s5:plain", "sha256")
     [(address, key_id, sealed)] = sql(home, "SELECT address, key_id, sealed FROM records WHERE seq = 2")
     record = json.loads(

@@ -22,7 +22,10 @@ def load_policy(data: bytes, path: Path) -> Policy:
     version = keys["version"]
     version.expect(type(version.value) is int and version.value == 1, "version = 1 at the top of the file")
     mode = keys["mode"].choice(grammar.POLICY["mode"]["enum"])
-    tools = {_name(node.holding(name)): node.table(grammar.TOOL) for name, node in keys["tools"].entries()}
+    tools = {
+        _name(node.holding(name)): node.table(grammar.TOOL, terms.hint_at_table)
+        for name, node in keys["tools"].entries()
+    }
     agents = keys["agents"]
     agents.expect(agents.value != {}, "an agent under it")
     return Policy(
@@ -78,7 +81,7 @@ def _confirmation(node: Node) -> tuple[Condition, ...]:
 
 
 def _fields(node: Node) -> Iterator[Field]:
-    keys = node.table(grammar.FIELD)
+    keys = node.table(grammar.FIELD, terms.hint_at_table)
     keys["path"].expect(keys["path"], 'a field such as "id"')
     origin = _origin_template(keys["origin"])
     keys["origin"].expect(not PLACEHOLDER.search(origin), "a fixed origin")

@@ -22,6 +22,7 @@ _IN_URL_PATH = ":()%?&#"
 _ACCOUNT_OR_PHONE = re.compile(r"(?:[A-Z]{2}[0-9]{2}[A-Z0-9 ]*|\+[0-9 ]+)\*")
 _CLIMBS = re.compile(r"(?:^|[/\\])(?:\.|%2e){2}(?:$|[/\\?#;])|%2f|%5c", re.IGNORECASE)
 _MAX_VALUE = 8192
+_SEPARATORS = re.compile(r"[/\\](?:\.?[/\\])*+")
 # Clients read `2130706433`, `0x7f.1` and `[::ffff:7f00:1]` as 127.0.0.1.
 _ODD_ADDRESS = re.compile(r"\[.*|(?!(?:(?:0|[1-9][0-9]{0,2})(?:\.|$)){4}$)(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
 
@@ -67,7 +68,7 @@ class DenyList:
         plain = unveil(value).strip()
         if _CLIMBS.search(plain):
             return True  # it could lead anywhere
-        spellings = {value, plain, *split(plain)[1::2]}
+        spellings = {value, plain, _SEPARATORS.sub("/", plain).removeprefix("./"), *split(plain)[1::2]}
         hosts = {value} if is_host else {clean_host(each) for each in spellings if "://" in each}
         if any(host is None or _ODD_ADDRESS.fullmatch(host) for host in hosts):
             return True

@@ -39,7 +39,7 @@ _PHRASE = re.compile(r"[^\s*](?:[^*]*[^\s*])?\*?")
 
 
 def load_rule(number: int, node: Node, default_mode: str) -> Rule:
-    keys = node.table(grammar.RULE, _hint_at_table)
+    keys = node.table(grammar.RULE, terms.hint_at_table)
     tests = [key for key in _VALUE_TESTS if keys[key]][:1] + [key for key in _OTHER_TESTS if keys[key]]
     if len(tests) > 1:
         keys[tests[1]].fail(f"cannot stand beside '{tests[0]}'; expected a rule of its own")
@@ -58,13 +58,6 @@ def load_rule(number: int, node: Node, default_mode: str) -> Rule:
         otherwise=keys["else"].choice(grammar.RULE["else"]["enum"]),
         observes=keys["mode"].choice(grammar.RULE["mode"]["enum"], default_mode) == "observe",
     )
-
-
-def _hint_at_table(key: str) -> str:
-    """In TOML, a key belongs to the last header above it."""
-    if key in grammar.TOOL:
-        return "put it under the tool's own header, above its rules; here "
-    return "put it at the top of the file; here " if key in grammar.POLICY else ""
 
 
 def _source(node: Node) -> OriginPattern | SameSource:

@@ -88,3 +88,12 @@ def condition(path: ArgPath, node: Node, *, default_kinds: tuple[str, ...] = ())
 
 def _hint_at_quotes(key: str) -> str:
     return 'a path with a dot needs quotes, as in "owner.email"; otherwise '
+
+
+def hint_at_table(key: str) -> str:
+    """In TOML, a key belongs to the last header above it."""
+    if key in grammar.POLICY:
+        return "put it at the top of the file; here "
+    if key in grammar.TOOL:
+        return "put it under the tool's own header, above its rules; here "
+    return "put it under a header [[tools.<name>.rules]]; here " if key in grammar.RULE else ""
