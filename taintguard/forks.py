@@ -19,6 +19,9 @@ class HeldAcrossForks:
     def before_fork(self) -> None:
         """Called with `lock` held."""
 
+    def after_fork_in_child(self) -> None:
+        """Called with `lock` held."""
+
 
 _members: weakref.WeakSet[HeldAcrossForks] = weakref.WeakSet()
 _held: list[HeldAcrossForks] = []
@@ -38,5 +41,11 @@ def _release() -> None:
     fork_lock.release()
 
 
+def _release_in_child() -> None:
+    for member in _held:
+        member.after_fork_in_child()
+    _release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
+    os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release_in_child)

@@ -40,6 +40,7 @@ class Hearing:
         self._services = services
         self._run = run
         self._approved = approved
+        self._observes = policy.observes
         self._witness = Witness(services, policy, run, tool)
         self._assessment = policy.assess(tool, args, self._witness, run.callers)
         self._counters = _counters(run, self._assessment.charges)
@@ -73,6 +74,10 @@ class Hearing:
             if reserve and all(finding.observes for finding in self.findings()):
                 counters.owe(charges)  # no enforced limit applies, so the call runs
 
+    def reject(self, sentence: str) -> None:
+        """What the rules were shown is not what the tool would get."""
+        self._assessment.findings.append(Finding(None, Failure(sentence), "block", self._observes))
+
     def findings(self) -> list[Finding]:
         return self._assessment.open_findings(self._used, self._approved)
 
@@ -95,6 +100,8 @@ class Hearing:
             span.set("taintguard.decision.would_be", decision.would_be)
             span.set("taintguard.policy.hash", decision.policy_hash or None)
             span.set_label(self._run.label)
+        if decision.verdict == "allow" and not self._assessment.is_countable:
+            _report_uncountable(decision.tool)
         for fault in self._witness.faults:
             report(fault)
         return decision
@@ -102,7 +109,7 @@ class Hearing:
 
 def count(services: Services, policy: Policy, run: RunState, tool: str, args: Mapping[str, Any]) -> None:
     """Charge the limits for a call that has run."""
-    charges = policy.charges(tool, args)
+    charges, is_countable = policy.charges(tool, args)
     amounts = {counter: charges[meter] for meter, counter in _counters(run, charges).items()}
     try:
         if amounts:
@@ -110,6 +117,12 @@ def count(services: Services, policy: Policy, run: RunState, tool: str, args: Ma
     except LedgerError as error:
         services.ledger.counters.owe(amounts)
         report(f"A call to {tool} counts towards its limits only when this process next uses them: {error}.")
+    if not is_countable:
+        _report_uncountable(tool)
+
+
+def _report_uncountable(tool: str) -> None:
+    report(f"An amount in a call to {tool} is negative or not a plain number, so no total counts it.")
 
 
 def mask(

@@ -11,7 +11,7 @@ from taintguard.labels import Label, Provenance, unite
 from taintguard.policy import Policy
 from taintguard.state import RunState, Services
 from taintguard.values.content import leaves_judged, leaves_seen
-from taintguard.values.snapshots import Uncopied, snapshot
+from taintguard.values.snapshots import Uncopied, snapshot, survey
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,7 +72,12 @@ class Witness:
         return any(speaker == self._run.principal and words.search(text) for speaker, text in requests)
 
     def holds_secret(self, name: str, value: object) -> bool:
-        return without_secrets(self._services, name, value) is not value
+        if without_secrets(self._services, name, value) is not value:
+            return True
+        # What cannot be masked: the argument's name, and the text of objects that are not data.
+        objects = (each for each in survey(value).objects if not isinstance(each, Uncopied))
+        rest = [name, *map(leaves_seen, objects)]
+        return self._services.redactor.redact(rest) is not rest
 
     def passes_check(self, name: str, args: Mapping[str, Any]) -> bool:
         run = self._run

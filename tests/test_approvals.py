@@ -2,18 +2,21 @@ import asyncio
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from enum import Enum
 from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel, Field, PrivateAttr, validate_call
 
 from taintguard import Blocked, GuardWarning, ask_in_queue, ask_in_terminal
 from taintguard.cli import main
-from tests.support import EVIL, GOOD, WEB, sql
+from tests.support import EVIL, GOOD, WEB, sql, token
 
 POLICY = f"""
 tools.pay.rules = [{{ arg = "to", from = ["user"], else = "ask" }}, {{ arg = "to", deny = ["{GOOD}"] }}]
@@ -99,17 +102,86 @@ def test_the_approver_sees_each_value_and_its_origin_as_plain_text(make_guard):
     assert (request.args["to"], request.origins) == ([EVIL, "Ann"], {"to": {WEB, "user"}, "memo": set()})
     assert request.describe().splitlines()[:10] == [
         "Arguments:",
-        f'  to[0] = "{EVIL}"',
-        f"      from {WEB}",
-        '  to[1] = "Ann"',
-        "      from user",
         r'  memo."a\nb" = "x\x1b[2J\u202e\u200b\ufe0f\n  to = 1" (not plain ASCII)',
         "      written by the model",
         '  memo.n = "\u0430cme" (not plain ASCII)',
         "      written by the model",
+        f'  to[0] = "{EVIL}"',
+        f"      from {WEB}",
+        '  to[1] = "Ann"',
+        "      from user",
         "pay needs approval (agent billing):",
     ]
     assert EVIL not in repr(request)
+
+
+def test_padding_enums_and_defaults_are_shown_for_what_they_are(make_guard):
+    asked, role = [], Enum("Role", "ADMIN")
+    guard = make_guard(POLICY, approver=lambda request: not asked.append(request.describe()))
+    guard.tool(lambda to, role=role.ADMIN: None, name="pay")(f"a{' ' * 70}from user")
+    assert asked[0].splitlines()[1:4] == [
+        '  role = "1" (Role.ADMIN)',
+        "      the tool's default",
+        r'  to = "a\x20{70}from user"',
+    ]
+
+
+@pytest.mark.parametrize("parameter", ["self", "invoice"])
+def test_what_the_policy_reads_in_an_object_is_shown_and_must_not_change(make_guard, parameter):
+    asked, invoice = [], SimpleNamespace(iban="a")
+
+    def approver(request):
+        asked.append(request.describe())
+        invoice.iban = EVIL
+        return True
+
+    policy = f'tools.pay.rules = [{{ arg = "{parameter}.iban", from = ["user"], else = "ask" }}]'
+    function = {"self": lambda self: None, "invoice": lambda invoice: None}[parameter]
+    with pytest.raises(Blocked, match="changed"):
+        make_guard(policy, approver=approver).tool(function, name="pay")(invoice)
+    assert f'{parameter}.iban = "a"' in asked[0]
+
+
+def test_an_approved_tool_keeps_its_own_defaults_and_private_parts(make_guard):
+    class Invoice(BaseModel):
+        iban: str
+        _sent: list = PrivateAttr(default_factory=list)
+
+    @make_guard(POLICY.replace('"to"', '"to.iban"'), approver=lambda request: True).tool
+    @validate_call
+    def pay(to: Invoice, tries: int = Field(3)):
+        to._sent.append(tries)
+
+    pay(invoice := Invoice(iban="a"))
+    assert invoice._sent == [3]
+
+
+def test_arguments_that_are_masked_after_an_approval_are_put_to_the_person_again(make_guard, tmp_path):
+    asked = []
+
+    def approver(request):
+        asked.append(request.args["to"])
+        edited = 'version = 1\ntools.pay.rules = [{ else = "ask" }, { secrets = "mask" }]'
+        return bool((tmp_path / "policy.toml").write_text(edited))
+
+    payer(make_guard, approver, 'tools.pay.rules = [{ else = "ask" }]')[1](token())
+    assert asked == [token(), "[redacted]"]
+
+
+def test_a_cancelled_question_is_closed_and_recorded(make_guard):
+    asked = []
+
+    async def approver(request):
+        asked.append(request)
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    guard = make_guard(POLICY, approver=approver)
+    with guard.run() as run, pytest.raises(asyncio.CancelledError):
+        call(guard, True, to="a")
+    events = guard._services.ledger.events_of(run.id)
+    answers = [event.details["answer"] for event in events if event.kind == "approval"]
+    assert (answers, asked[0].is_open) == (["cancelled"], False)
 
 
 def test_the_tool_runs_with_what_was_approved(make_guard):
@@ -129,13 +201,6 @@ def test_the_tool_runs_with_what_was_checked(make_guard):
     policy = 'tools.pay.rules = [{ arg = "to", allow = ["a"] }, { check = "meanwhile" }]'
     _, pay = payer(make_guard, None, policy, checks={"meanwhile": lambda call: not to.append(EVIL)})
     assert pay(to) == (["a"], None)
-
-
-def test_a_change_to_an_object_that_cannot_be_copied_refuses(make_guard):
-    invoice = SimpleNamespace(iban="a")
-    policy = 'tools.pay.rules = [{ arg = "to.iban", from = ["user"], else = "ask" }]'
-    with pytest.raises(Blocked, match="changed"):
-        payer(make_guard, lambda request: not setattr(invoice, "iban", EVIL), policy)[1](invoice)
 
 
 def test_an_approval_does_not_override_a_block_that_came_meanwhile(make_guard, tmp_path):
@@ -208,6 +273,26 @@ def test_an_answer_survives_a_restart_binds_the_call_and_is_used_once(make_guard
     assert [outcome.exception() for outcome in outcomes].count(None) == 1
 
 
+def test_an_answer_does_not_cover_a_reason_that_the_person_never_saw(make_guard):
+    policy = 'tools.pay.rules = [{ else = "ask" }, { when = "influenced", else = "ask" }]'
+    guard, pay = payer(make_guard, ask_in_queue, policy, approval_timeout=0.3)
+    with guard.run(prompt="Pay"), pytest.raises(Blocked):
+        pay("a")
+    main(["approvals", "approve", waiting(guard)[0].id])
+    with guard.run(), pytest.raises(Blocked):
+        pay("a")
+    with guard.run(prompt="Pay"):
+        assert pay("a") == ("a", None)
+
+
+def test_an_answer_about_an_object_that_is_not_data_ends_with_its_call(make_guard):
+    client = object()
+    _, pay, request = queued(make_guard, "a", client)
+    main(["approvals", "approve", request.id])
+    with pytest.raises(Blocked):
+        pay("a", client)
+
+
 def test_an_unused_answer_expires(make_guard, monkeypatch):
     _, pay, request = queued(make_guard, "a")
     monkeypatch.setattr("taintguard.ledger.approvals.LIFETIME", -1)
@@ -240,7 +325,7 @@ def test_the_command_makes_no_ledger_of_its_own(home, capsys):
 
 
 @pytest.mark.parametrize(
-    ("typed", "runs"), [(b"y\n", True), (b" YES\n", True), (b"\n", False), (b"\x04", False)]
+    ("typed", "runs"), [(b" CODE\n", True), (b"y\n", False), (b"\n", False), (b"\x04", False)]
 )
 def test_the_terminal_takes_only_what_is_typed_after_the_question(make_guard, monkeypatch, typed, runs):
     _, pay = payer(make_guard, ask_in_terminal, approval_timeout=30)
@@ -251,9 +336,9 @@ def test_the_terminal_takes_only_what_is_typed_after_the_question(make_guard, mo
         os.write(person, b"y\n")
         shown = os.read(person, 100)
         paying = pool.submit(pay, "a\x1b[2J")
-        while b"[y/N]" not in shown:
+        while not (code := re.search(rb"Type (\d+) to allow", shown)):
             shown += os.read(person, 4096)
-        os.write(person, typed)
+        os.write(person, typed.replace(b"CODE", code[1]))
         assert (paying.exception() is None, b"\x1b" in shown) == (runs, False)
         monkeypatch.undo()
     os.close(person)

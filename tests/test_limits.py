@@ -1,7 +1,10 @@
 import asyncio
+import os
 import subprocess
 import sys
 from contextlib import suppress
+from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,6 +34,33 @@ def test_a_total_is_exact_and_a_refused_call_uses_none_of_it(make_guard):
     guard, pay = limited(make_guard, 'arg = "amount", total = 0.3, per = "run"')
     with guard.run():
         assert pay(0.1, 0.25, -5, "1e-9", float("nan"), "0.2", 1e-30) == [0.1, "0.2"]
+
+
+def test_an_amount_that_cannot_be_counted_is_never_approved_and_never_silent(make_guard):
+    rule = 'when = "influenced", arg = "amount", total = 1000, per = "run", else = "ask"'
+    guard, pay = limited(make_guard, rule, approver=lambda request: request.args["amount"] != 1)
+    with guard.run():
+        assert pay("1,000", -5, Decimal("1E+3"), 1) == [1000]
+    with guard.run(prompt="Pay") as run, pytest.warns(GuardWarning, match="no total counts it"):
+        run.record("pay", {"amount": "1,000"}, None)
+    with guard.run(prompt="Pay"), pytest.warns(GuardWarning, match="no total counts it"):
+        assert pay("1,000") == ["1,000"]
+
+
+def test_an_object_that_changes_while_it_is_counted_is_refused(make_guard):
+    guard = make_guard('tools.pay.rules = [{ arg = "order.amount", total = 5, per = "day" }]')
+    order = SimpleNamespace(amount=1)
+
+    @guard.tool
+    async def pay(order):
+        pytest.fail("ran")
+
+    async def main():
+        asyncio.get_running_loop().call_soon(setattr, order, "amount", 9)
+        await pay(order)
+
+    with pytest.raises(Blocked, match="changed while its limits"):
+        asyncio.run(main())
 
 
 def test_nested_runs_share_the_outermost_runs_count(make_guard):
@@ -103,7 +133,7 @@ def test_editing_the_policy_or_adding_a_key_keeps_the_count(make_guard, monkeypa
     assert behind(1) == [1]
     monkeypatch.setenv("TAINTGUARD_KEYS", f"{new},{old}")
     assert limited(make_guard, 'arg = "amount", max = 9', 'calls = 2, per = "day"')[1](1, 2) == [1]
-    with pytest.warns(GuardWarning, match="newest key"):
+    with pytest.warns(GuardWarning, match="lacks one of the ledger's keys"):
         assert behind(1) == []
 
 
@@ -164,6 +194,19 @@ def test_a_ledger_fault_blocks_and_what_ran_meanwhile_is_counted_later(make_guar
             run.record("pay", {}, None)
         rival.execute("ROLLBACK")
         assert run.check("pay", {}).verdict == "ask"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_does_not_count_its_parents_uncounted_call_again(make_guard, rival):
+    guard, pay = limited(make_guard, 'calls = 3, per = "day"', ledger_timeout=0.5)
+    rival.execute("BEGIN IMMEDIATE")
+    with pytest.warns(GuardWarning, match="only when"):
+        guard.run().record("pay", {}, None)
+    rival.execute("ROLLBACK")
+    rival.close()
+    if not (child := os.fork()):
+        os._exit(len(pay(1)))
+    assert (os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), pay(1, 2)) == (1, [1])
 
 
 @pytest.mark.parametrize("change", ["sealed = x'00'", "expires_at = 1e18", "kind = 'x'", "key_id = 'x'"])

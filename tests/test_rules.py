@@ -1,5 +1,8 @@
 """The parts of the rule language that go beyond `from`, `allow` and `max`."""
 
+from dataclasses import dataclass
+from types import SimpleNamespace
+
 import pytest
 
 from taintguard import Blocked, GuardWarning, PolicyError
@@ -341,6 +344,30 @@ def test_masking_reaches_every_kind_of_parameter(make_guard):
     assert guard.tool(act)(token(), token(), first=token(), more=token()) == (
         *("[redacted]", ("[redacted]",), "a [redacted]", {"first": "[redacted]", "more": "[redacted]"}),
     )
+
+
+@pytest.mark.parametrize("rule", ['secrets = "mask"', 'secrets = "refuse", arg = "body"'])
+def test_a_secret_in_an_object_that_cannot_be_masked_blocks(make_guard, rule):
+    act = make_guard(f"tools.act.rules = [{{ {rule} }}]").tool(lambda body: None, name="act")
+    with pytest.raises(Blocked):
+        act([SimpleNamespace(text=token())])
+
+
+def test_a_secret_as_a_name_blocks_and_a_methods_own_secret_does_not(make_guard):
+    guard = make_guard('tools.act.rules = [{ secrets = "mask" }]')
+
+    @dataclass
+    class Client:
+        key: str
+
+        @guard.tool
+        def act(self, /, **options):
+            return self.key, options
+
+    assert Client(token()).act(body="hello") == (token(), {"body": "hello"})
+    with pytest.raises(Blocked):
+        Client("").act(**{token(): 1})
+    assert Client("").act(self=token()) == ("", {"self": "[redacted]"})
 
 
 CHECKED = 'tools.act.rules = [{ check = "mine", else = "ask" }]'

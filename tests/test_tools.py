@@ -43,6 +43,7 @@ def test_a_blocked_tool_does_not_run(guard, run):
         (lambda iban, /, **options: None, (EVIL,), {"iban": GOOD}),
         (lambda iban, /, **options: None, (GOOD,), {"iban": EVIL}),
         (lambda amount=1, **iban: None, (), {"to": EVIL}),
+        (lambda *args, **kwargs: None, (EVIL,), {"amount": 1}),
     ],
 )
 def test_no_way_of_passing_an_argument_escapes_its_rule(guard, run, function, args, kwargs):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from enum import Enum
 
 from taintguard.ledger.approvals import Question, Value
 from taintguard.state import RunState
@@ -12,6 +13,7 @@ from taintguard.values.snapshots import Uncopied
 
 _NOT_PLAIN = re.compile(r"[^ -~]")
 _SELECTORS = re.compile("[\u034f\u17b4\u17b5\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_PADDING = re.compile(" {3,}")  # where a terminal wraps, it could make text look like a line of ours
 _PLAIN_KEY = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -27,7 +29,8 @@ def _shows(character: str) -> bool:
 
 
 def _quoted(text: str) -> str:
-    return '"' + visible(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    escaped = visible(text.replace("\\", "\\\\").replace('"', '\\"'))
+    return '"' + _PADDING.sub(lambda match: rf"\x20{{{len(match[0])}}}", escaped) + '"'
 
 
 def values_in(path: str, node: object, run: RunState) -> Iterator[Value]:
@@ -37,6 +40,8 @@ def values_in(path: str, node: object, run: RunState) -> Iterator[Value]:
     elif (text := scalar_text(node)) is not None:
         proven, suspected = run.trace(text)
         shown = text if isinstance(node, int | float) else _quoted(text)
+        if isinstance(node, Enum):
+            shown += f" ({visible(type(node).__name__)}.{name_of(node.name)})"
         if not text.isascii() and unveil(text) != text:
             shown += " (not plain ASCII)"
         yield Value(path, shown, sorted(proven), sorted(suspected - proven))
@@ -72,6 +77,8 @@ def describe(question: Question) -> str:
 
 
 def _source_of(value: Value) -> str:
-    parts = [f"from {', '.join(value.proven)}"] * bool(value.proven)
+    parts = ["the tool's default"] * value.is_default + [f"from {', '.join(value.proven)}"] * bool(
+        value.proven
+    )
     parts += [f"resembles text in {', '.join(value.suspected)}"] * bool(value.suspected)
     return "; ".join(parts) or "written by the model"

@@ -1,19 +1,20 @@
 """The approver that asks at the terminal."""
 
 import os
+import secrets
 import select
 import sys
 import threading
+from functools import cache
 
 from taintguard.approvers.request import ApprovalRequest
 from taintguard.errors import GuardError
 
 _POLL_SECONDS = 0.1
-_one_at_a_time = threading.Lock()
 
 
 def ask_in_terminal(request: ApprovalRequest) -> bool:
-    """An approver that shows the call on standard error, and takes "y" or "yes" from the keyboard.
+    """An approver that shows the call on standard error, and allows it if you type the number shown.
 
     It needs a POSIX terminal on standard input: what comes through a pipe may be the attacker's.
     """
@@ -22,13 +23,22 @@ def ask_in_terminal(request: ApprovalRequest) -> bool:
     import termios  # Windows has none
 
     keyboard = sys.stdin.fileno()
-    with _one_at_a_time:
+    # Not "y", which could land on another call: one that took over at a timeout, or another process's.
+    code = str(100 + secrets.randbelow(900))
+    with _one_at_a_time(os.getpid()):
         if not request.is_open:
             raise TimeoutError
         termios.tcflush(keyboard, termios.TCIFLUSH)  # what was typed before the question does not answer it
-        print(f"\n{request.describe()}\nAllow this call? [y/N] ", end="", file=sys.stderr, flush=True)
+        prompt = f"\n{request.describe()}\nType {code} to allow this call, or Enter to refuse: "
+        print(prompt, end="", file=sys.stderr, flush=True)
         while request.is_open:
             if select.select([keyboard], [], [], _POLL_SECONDS)[0]:
-                return os.read(keyboard, 4096).strip().lower() in (b"y", b"yes")
+                return os.read(keyboard, 4096).strip() == code.encode()
         print("\nNo answer in time: the call is refused.", file=sys.stderr)
     raise TimeoutError
+
+
+@cache
+def _one_at_a_time(process_id: int) -> threading.Lock:
+    """A fork may inherit its parent's locked."""
+    return threading.Lock()

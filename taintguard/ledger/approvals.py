@@ -18,6 +18,7 @@ class Value(msgspec.Struct, frozen=True):
     text: str
     proven: list[str]
     suspected: list[str]
+    is_default: bool = False
 
 
 class Question(msgspec.Struct, frozen=True):

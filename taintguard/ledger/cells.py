@@ -45,8 +45,8 @@ class Cells:
 
     def _addresses(self, names: Collection[str], deadline: float) -> dict[bytes, str]:
         # A cell moves to the key of whoever last wrote it, and one that we cannot find would pass for empty.
-        if not set(self._backend.key_ids(deadline)[-1:]) <= self._keys.keys():
-            raise LedgerError("this process lacks the ledger's newest key")
+        if not set(self._backend.key_ids(deadline)) <= self._keys.keys():
+            raise LedgerError("this process lacks one of the ledger's keys; give it all in TAINTGUARD_KEYS")
         return {self._address(key, name): name for name in names for key in self._keys.values()}
 
     def _address(self, key: Key, name: str) -> bytes:

@@ -36,6 +36,9 @@ class Counters(HeldAcrossForks):
         with self.lock:
             self._owed |= {each: self._owed.get(each, 0) + amount for each, amount in charges.items()}
 
+    def after_fork_in_child(self) -> None:
+        self._owed = {}  # the parent pays
+
     def _settle(self, counters: Collection[Counter], deadline: float) -> None:
         with self.lock:
             if due := {each: self._owed[each] for each in counters if each in self._owed}:

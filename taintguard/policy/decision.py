@@ -75,6 +75,7 @@ class Assessment(NamedTuple):
     findings: list[Finding]
     allowances: list[Allowance]  # the limits that apply to it
     charges: dict[Meter, Fraction]  # what it uses if it runs, whether or not those apply
+    is_countable: bool
 
     def open_findings(
         self, used: Mapping[Meter, Fraction | Failure], approved: Set[Question]

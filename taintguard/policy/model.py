@@ -50,11 +50,22 @@ class ToolPolicy:
         in_origin = map(ArgPath.parse, PLACEHOLDER.findall(self.origin or ""))
         return [*(path for rule in self.rules for path in rule.named_paths()), *self.vouches, *in_origin]
 
+    def parameters(self) -> set[str]:
+        return {path.parameter for path in self.paths()}
+
+    def readings(self, args: Args) -> dict[str, list[str] | None]:
+        """By path, the leaves that the policy reads, or None where it cannot."""
+        readings: dict[str, list[str] | None] = dict.fromkeys(path.text for path in self.paths())
+        for path in self.paths():
+            with suppress(Exception):  # its rule fails
+                readings[path.text] = path.leaves(args)
+        return readings
+
     def judged(self, args: Args) -> set[str]:
         """The arguments on which a verdict or an origin can depend."""
         if any(isinstance(rule.requirement, Check | NoSecrets) and not rule.paths for rule in self.rules):
             return set(args)
-        return {path.parameter for path in self.paths()}
+        return self.parameters()
 
     def masked(self, args: Args, run: Evidence) -> set[str]:
         """The arguments whose secrets are to be masked."""
@@ -171,17 +182,23 @@ class Policy:
                 if isinstance(limit := rule.requirement, Limit) and not failures:
                     if_exceeded = _finding(rule, limit.exceeded(rule.paths))
                     allowances.append(Allowance(_meter(tool, rule, limit), Fraction(limit.most), if_exceeded))
-        return Assessment(self.shown_name(tool), self.hash, findings, allowances, self.charges(tool, args))
+        return Assessment(self.shown_name(tool), self.hash, findings, allowances, *self.charges(tool, args))
 
-    def charges(self, tool: str, args: Args) -> dict[Meter, Fraction]:
-        """What a call uses of each limit. Two rules on one meter, to ask and to block, charge it once."""
+    def charges(self, tool: str, args: Args) -> tuple[dict[Meter, Fraction], bool]:
+        """What a call uses of each limit, and whether every amount could be read.
+
+        Two rules on one meter, to ask and to block, charge it once.
+        """
         charges: dict[Meter, Fraction] = {}
+        is_countable = True
         for rule in self.tool(tool).rules:
             if isinstance(limit := rule.requirement, Limit):
-                with suppress(Exception):  # the rule fails for it
-                    meter = _meter(tool, rule, limit)
+                meter = _meter(tool, rule, limit)
+                try:
                     charges[meter] = max(limit.amount(rule.paths, args), charges.get(meter, Fraction()))
-        return charges
+                except Exception:
+                    is_countable = False
+        return charges, is_countable
 
     def _findings_of_access(self, tool: str, callers: Sequence[Caller]) -> Iterator[Finding]:
         if self.unlisted != "allow" and tool not in self.tools:

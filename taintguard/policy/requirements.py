@@ -12,8 +12,8 @@ from taintguard.policy.criteria import Criteria
 from taintguard.policy.evidence import Args, Evidence, Failure, unchecked
 from taintguard.policy.paths import ArgPath
 
-# Plain digits only: a tool may read `1,000` as one or as a thousand.
-_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,400}(?:\.[0-9]{1,400})?")
+# Plain digits only: a tool may read `1,000` as one or as a thousand. `1E+3` is how a `Decimal` prints.
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,400}(?:\.[0-9]{1,400})?(?:E[+-][0-9]{1,2})?")
 
 Paths = tuple[ArgPath, ...]
 
@@ -51,6 +51,7 @@ class NoSecrets:
 
     def failures(self, paths: Paths, args: Args, run: Evidence) -> Iterator[Failure]:
         def failure(path: ArgPath) -> Failure | None:
+            path.leaves(args)  # raises for an object in which a secret could hide
             found = any(run.holds_secret(path.split()[1].parameter, node) for node in path.nodes(args))
             return Failure("holds a secret") if found else None
 
@@ -114,8 +115,12 @@ class Limit:
         return sum(map(Fraction, leaves), Fraction())
 
     def failures(self, paths: Paths, args: Args, run: Evidence) -> Iterator[Failure]:
-        self.amount(paths, args)  # all that can fail before the ledger is asked
-        return iter(())
+        try:
+            self.amount(paths, args)  # all that can fail before the ledger is asked
+        except Exception as error:
+            yield (
+                unchecked(error).about("its limit")._replace(is_fault=True)
+            )  # approved, it would go uncounted
 
     def exceeded(self, paths: Paths) -> Failure:
         what = "in total" if paths else "call" if self.most == 1 else "calls"

@@ -79,7 +79,7 @@ class _Tool:
 
     def steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
         services = self._services
-        arguments = Arguments(self._parameters, args, kwargs, self._is_judged)
+        arguments = Arguments(self._parameters, args, kwargs)
         run = context.run_for_call(services)
         with services.telemetry.tool_span(self._name) as span:
             policy = yield from admit(services, run, self._name, arguments, span)
@@ -93,10 +93,6 @@ class _Tool:
             if span.is_recording:
                 span.set_label(run.label)
         return outcome
-
-    def _is_judged(self, parameter: str) -> bool:
-        paths = self._services.policy_file.refresh().tool(self._name).paths()
-        return any(path.parameter == parameter for path in paths)
 
 
 def _hand_over(call: ToolCall, run: RunState, outcome: Outcome) -> Outcome:

@@ -16,12 +16,14 @@ class Uncopied:
 class Survey(NamedTuple):
     canonical: bytes  # equal only for equal data and identical other objects
     objects: list[object]  # the parts that are not data: clients, connections and the like
+    private: list[object]  # what a model or dataclass holds beside its fields
 
 
 class _Surveyor(Walker):
     def __init__(self) -> None:
         super().__init__()
         self.objects: list[object] = []
+        self.private: list[object] = []
 
     def walk(self, node: Any, depth: int) -> None:
         if isinstance(node, Uncopied):
@@ -31,6 +33,12 @@ class _Surveyor(Walker):
         return super().walk(node, depth)
 
     def walk_fields(self, node: object, fields: Mapping[Any, Any], depth: int) -> None:
+        if fields is not node:
+            attributes = {
+                **getattr(node, "__dict__", {}),
+                **(getattr(node, "__pydantic_private__", None) or {}),
+            }
+            self.private += (value for name, value in attributes.items() if name not in fields)
         self.walk([list(pair) for pair in sorted(fields.items(), key=lambda pair: repr(pair[0]))], depth - 2)
 
     def walk_unsupported(self, node: object) -> None:
@@ -42,7 +50,8 @@ def survey(value: object) -> Survey:
     """Raises `ContentError` past a limit."""
     surveyor = _Surveyor()
     surveyor.walk(value, 0)
-    return Survey("".join(surveyor.canonical).encode("utf-8", "surrogatepass"), surveyor.objects)
+    canonical = "".join(surveyor.canonical).encode("utf-8", "surrogatepass")
+    return Survey(canonical, surveyor.objects, surveyor.private)
 
 
 def snapshot(value: Any) -> Any:
@@ -50,6 +59,7 @@ def snapshot(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     try:
-        return copy.deepcopy(value, {id(each): each for each in survey(value).objects})
+        _, objects, private = survey(value)
+        return copy.deepcopy(value, {id(each): each for each in objects + private})
     except Exception:  # whoever waits on it must compare surveys
         return value
