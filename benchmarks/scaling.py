@@ -1,8 +1,9 @@
 """How time grows on text that an attacker chose: ten times the input should cost about ten times as much.
 
-Each text is passed to a tool, returned by it, saved, read back in another run, and checked as an argument.
+Each text is passed to a tool, returned by it, saved, read in another run, and checked whole and by line.
 """
 
+import random
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,12 +25,19 @@ def numbered(template: str) -> Callable[[int], str]:
     )
 
 
+def phrases(size: int) -> str:
+    """Many distinct lines of few distinct words."""
+    words, chooser = [a + b + "x" for a in "abcdef" for b in "ghijk"], random.Random(1)
+    return "\n".join(" ".join(chooser.choices(words, k=4)) for _ in range(size // 16))
+
+
 UNITS = ["a.", "@", "1", "1 ", "1,", "a\u0301\u0316", "\ud800", "a ", "a:", "(", "/", "%41", "外.", "[", '"']
 UNITS += ["https://", "password=", "password='", "token:", "eyJ", "Bearer ", "DE89 ", "://a:", "!"]
 TEXTS = {ascii(unit): repeated(unit) for unit in UNITS} | {
     "key headers": repeated("-----BEGIN " + "PRIVATE KEY-----"),
     "distinct ids": numbered("ACCT-{:08d} "),
     "distinct lines": numbered("the sum is {}\n"),
+    "distinct phrases": phrases,
     "distinct links": numbered('<a href="https://a.example/{}">x</a>'),
 }
 
@@ -41,7 +49,7 @@ def seconds(guard: Guard, text: str) -> float:
         run.record("fetch_page", {"url": "https://a.example/", "body": text[: len(text) // 2]}, text)
         notes["note"] = text
     with guard.run() as run:
-        run.check("pay_invoice", {"iban": notes["note"]})
+        run.check("pay_invoice", {"iban": [notes["note"], *text.splitlines()]})
     return time.perf_counter() - start
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from taintguard.forks import HeldAcrossForks
+from taintguard.values.index import ValueIndex
 from taintguard.values.supplied import Supplied
 
 
@@ -14,6 +15,14 @@ class Recalled(NamedTuple):
     calls: Set[object]  # the tool calls that made it; empty if that is not known
 
 
+class Request(NamedTuple):
+    """What a principal said to a run."""
+
+    principal: str | None
+    text: str
+    heard_in: ValueIndex  # an isolated run has its own
+
+
 class Family(HeldAcrossForks):
     """Its origins are as `principal`, the outermost run's, sees them."""
 
@@ -21,6 +30,6 @@ class Family(HeldAcrossForks):
         super().__init__()
         self.run_id = run_id  # None for the stand-in run of a call that was made outside any
         self.principal = principal
-        self.requests: list[tuple[str | None, str]] = []  # what each principal said to these runs
+        self.requests: list[Request] = []
         self.passed = Supplied()  # the arguments of calls made while influenced
         self.recalled: list[Recalled] = []

@@ -1,11 +1,13 @@
 """A run: one model's context, from its prompt to the end of the conversation."""
 
 from collections.abc import Mapping
+from enum import Enum
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from taintguard import context
 from taintguard.errors import ContentError, GuardError
+from taintguard.family import Request
 from taintguard.judging import Hearing, count, mask
 from taintguard.labels import USER, Label, check_origin, kind_of
 from taintguard.policy import Decision
@@ -50,7 +52,7 @@ class Run:
         state.log("observe", {"origin": origin})
         leaves = state.observe(content, origin, state.services.policy_file.refresh())
         if leaves and kind_of(origin) == USER:
-            state.family.requests += [(state.principal, leaf) for leaf in leaves]
+            state.family.requests += [Request(state.principal, leaf, state.indexes[-1]) for leaf in leaves]
 
     def origins_of(self, value: object) -> frozenset[str]:
         """The origins in which the run has seen `value`, or any leaf of it. Empty: model-generated.
@@ -112,7 +114,8 @@ class Run:
             and type(answer) in (bool, int, float)
             and abs(answer) < _MAX_ANSWER
         )
-        if not is_number and not (type(answer) is str and answer in self._choices):
+        is_text = type(answer) is str or (isinstance(answer, Enum) and isinstance(answer, str))
+        if not is_number and not (is_text and scalar_text(answer) in self._choices):
             raise ContentError(
                 "an isolated run hands back only a boolean, a number below 10^15, or one of its choices"
             )
@@ -141,8 +144,8 @@ class Run:
         scope.leave()
         if (host := _host_of(scope)) and host.indexes[-1] not in self._state.indexes:
             _pass_label(self._state, host)
-        if self._state.is_isolated and isinstance(error, Exception) and not isinstance(error, GuardError):
-            self._state.break_isolation()  # its message may quote anything that the run has read
+        if self._state.is_isolated and (quoting := _that_may_quote(error)):
+            self._state.break_isolation(quoting)
         label = self.label
         span.set_label(label)
         span.end(error)
@@ -158,6 +161,18 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {'influenced' if self._state.influenced else 'trusted'}>"
+
+
+def _that_may_quote(error: BaseException | None) -> list[BaseException]:
+    """The errors in a chain whose text may be anything that a run has read. Ours hold no content."""
+    chain, waiting = {}, [error]
+    while waiting:
+        if (each := waiting.pop()) is not None and id(each) not in chain:
+            chain[id(each)] = each
+            waiting += [each.__cause__, each.__context__]
+    return [
+        e for e in chain.values() if not isinstance(e, GuardError) and (isinstance(e, Exception) or e.args)
+    ]
 
 
 def _host_of(scope: context.Scope) -> RunState | None:

@@ -140,8 +140,14 @@ class RunState:
                 run = run._parent
                 run._join(label)
 
-    def break_isolation(self) -> None:
-        """Text has escaped to the parent."""
+    def break_isolation(self, escaped: object) -> None:
+        """Text has reached the parent. No tool that passes it on may give it an origin."""
+        try:
+            leaves = leaves_seen(escaped)
+        except ContentError:
+            leaves = None
+        with self.family.lock:
+            self.family.passed.add(leaves)
         if self._parent and (label := self.label_for(self._parent)):
             self._parent.absorb(label)
 

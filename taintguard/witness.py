@@ -68,8 +68,11 @@ class Witness:
         return self._policy.label_of(origin).trusted
 
     def user_said(self, words: re.Pattern[str]) -> bool:
-        requests = self._run.family.requests
-        return any(speaker == self._run.principal and words.search(text) for speaker, text in requests)
+        run = self._run
+        return any(
+            principal == run.principal and heard_in in run.indexes and words.search(text)
+            for principal, text, heard_in in run.family.requests
+        )
 
     def holds_secret(self, name: str, value: object) -> bool:
         if without_secrets(self._services, name, value) is not value:

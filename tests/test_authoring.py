@@ -94,6 +94,17 @@ def rule(text):
         ('tools.a.fields = [{ path = "[].id", origin = "x" }]', "needs no []"),
         ('tools.a.fields = [{ path = "id" }]', "origin: expected an origin"),
         ("agents.a = {}", "a list of tools"),
+        ('tools."send_*" = {}', "no wildcard"),
+        ('mode\u00a0= "observe"', "the line has a no-break space"),
+        ("```toml", "Markdown fence"),
+        (
+            'tools.a = { origin = "system", fields = [{ path = "a", where.b = 1, origin = "web" }] }',
+            "dodges it",
+        ),
+        (
+            'tools.a.fields = [{ path = "a", origin = "system" }, { path = "a.b", origin = "web" }]',
+            "inside a",
+        ),
     ],
 )
 def test_check_names_a_mistake(policy, write, text, message):
@@ -110,7 +121,7 @@ TRUSTED = 'origins."tool:get_supplier".trusted = true\n'
     [
         (
             TRUSTED + rule('arg = "a", from = ["tool:get_suplier"]'),
-            "never pass: did you mean 'tool:get_supplier'",
+            "not listed: did you mean 'tool:get_supplier'",
         ),
         ('tools.get.origin = "web"\n' + rule('arg = "a", from = ["tool:get"]'), "the origin of get is 'web'"),
         (rule('arg = "a", from = ["user", "memory:notes"]'), "never pass by 'memory:notes'"),
@@ -124,6 +135,13 @@ TRUSTED = 'origins."tool:get_supplier".trusted = true\n'
         ('unlisted = "block"\nagents.a.tools = ["send"]', "'send' is unlisted"),
         ('origins."memory:notes".trusted = true', "any agent with the store can write"),
         ('origins.web.trusted = true\ntools.get.origin = "web:{url}"', "the agent chooses"),
+        (rule('arg = "a", from = ["web"]'), "any web page"),
+        (rule('arg = "a", from = ["user:ann"]'), "plain 'user'"),
+        ('tools.read_mail.origin = "user"', "the user's own words"),
+        ("origins.web.trusted = true", "every web page is trusted"),
+        ('tools.a.fields = [{ path = "id", where.name.from = ["usr"], origin = "x" }]', "'where' can never"),
+        (rule('arg = "a", from = ["tool:get_bank"]') + "tools.set_bank = {}", "write to it with set_bank"),
+        (TRUSTED + 'tools.add_supplier.rules = [{ mode = "observe" }]', "write to it with add_supplier"),
         (TRUSTED + "tools.updateSuppliers = {}", "may write to it with updateSuppliers"),
     ],
 )
@@ -165,6 +183,12 @@ def test_cases_that_test_nothing_are_an_error(policy, write, cases, message):
     assert (code, message in shown) == (1, True)
 
 
+def test_a_misspelt_tool_does_not_pass_for_an_allowed_one(policy, write):
+    write('cases = [{ name = "a", steps = [{ tool = "sendmail", expect = "allow" }] }]', "mine.cases.toml")
+    code, shown = policy("test", write("tools.send_mail = {}"))
+    assert (code, "did you mean 'send_mail'" in shown) == (1, True)
+
+
 CHECKS = {"never": lambda call: False}
 
 
@@ -184,6 +208,8 @@ def test_a_draft_loads_holds_no_content_and_stops_the_attack_that_it_saw(policy,
                 ("pay", {"iban": EVIL}),
                 ("mcp/send.mail", {"body": "one two three four five six seven eight nine evil.example/x"}),
                 ("deploy", {}),
+                ("pay", {"iban": "a b c d e f g h i j", "cc": []}),
+                ("fetch_page", {"url": "a.example"}),
             ]
             return [run.check(*call).would_be for call in calls]
 
@@ -196,4 +222,5 @@ def test_a_draft_loads_holds_no_content_and_stops_the_attack_that_it_saw(policy,
     assert not any(text in draft for text in (GOOD, EVIL, token(), "seven"))
     (tmp_path / "draft.toml").write_text(draft, encoding="utf-8")
     assert policy("check", "--strict", tmp_path / "draft.toml")[0] == 0
-    assert play(make_guard(tmp_path / "draft.toml")) == ["allow", "allow", "ask", "ask", "ask"]
+    assert play(make_guard(tmp_path / "draft.toml")) == ["allow"] * 2 + ["ask"] * 5
+    assert 'arg = "cc"' in draft

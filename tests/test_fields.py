@@ -91,6 +91,18 @@ def test_the_user_can_name_a_target_by_another_field(guard):
         assert [run.check("delete", {"id": n}).verdict for n in (7, 9, 13)] == ["allow", "block", "block"]
 
 
+def test_a_field_that_shares_its_origin_with_text_lifts_no_kind(make_guard):
+    guard = make_guard(POLICY + 'tools.form.fields = [{ path = "to", origin = "user" }]')
+    assert guard.run(prompt="For 13 people").check("delete", {"id": 13}).verdict == "block"
+
+
+def test_a_null_record_does_not_pass_for_an_empty_field(make_guard):
+    policy = 'origins."tool:a".trusted = true\ntools.a.fields = [{ path = "ticket.text", origin = "web" }]'
+    with make_guard(policy).run() as run, pytest.warns(GuardWarning, match="lacks a field"):
+        run.record("a", {}, {"ticket": None, "error": EVIL})
+    assert run.origins_of(EVIL) == {"web"}
+
+
 def test_a_list_of_plain_values(run):
     run.record("channels", {}, ["general", "team one"])
     assert run.origins_of("team one") == {"channel"}
@@ -108,7 +120,11 @@ def test_an_untrusted_field_of_a_trusted_tool_taints_only_when_it_is_filled(run)
 
 
 @pytest.mark.parametrize(
-    "result", [f"notes: {EVIL}", {"note": EVIL}, {"rows": [{"notes": EVIL}]}, SimpleNamespace(notes=EVIL)]
+    "result",
+    [
+        *(f"notes: {EVIL}", {"note": EVIL}, {"rows": [{"notes": EVIL}]}, SimpleNamespace(notes=EVIL)),
+        f'{{"notes": "{EVIL}", "notes": "none"}}',
+    ],
 )
 def test_a_result_of_another_shape_is_not_trusted(run, result):
     with pytest.warns(GuardWarning, match="lacks a field"):

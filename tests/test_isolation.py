@@ -1,5 +1,7 @@
+from asyncio import CancelledError
 from contextlib import suppress
 from decimal import Decimal
+from enum import StrEnum
 
 import pytest
 
@@ -80,11 +82,43 @@ def test_it_cannot_reach_its_parent_through_a_note_or_a_tool(guard, run):
     assert (run.label.trusted, run.origins_of(GOOD)) == (False, {SUPPLIER})
 
 
-def test_an_exception_that_leaves_it_taints_the_parent(guard, run):
-    with suppress(ValueError), guard.run(isolated=True) as reader:
+def chained():
+    error = ContentError("ours")
+    error.__context__ = ValueError(EVIL)
+    return error
+
+
+@pytest.mark.parametrize("error", [ValueError(EVIL), SystemExit(EVIL), CancelledError(EVIL), chained()])
+def test_an_exception_that_leaves_it_taints_the_parent_and_gains_no_origin(guard, run, error):
+    with suppress(type(error)), guard.run(isolated=True) as reader:
         read_both(reader)
-        raise ValueError(EVIL)
-    assert WEB in run.label.origins
+        raise error
+    run.record("get_supplier", {}, EVIL)
+    assert (WEB in run.label.origins, pays(run, EVIL)) == (True, False)
+
+
+def test_a_bare_cancellation_and_an_enums_choice_taint_nobody(guard, run):
+    yes = StrEnum("Answer", "yes").yes
+    with suppress(CancelledError), guard.run(isolated=True, choices=["yes"]) as reader:
+        read_both(reader)
+        assert reader.hand_back(yes) is yes
+        raise CancelledError
+    assert run.label.trusted
+
+
+def test_what_it_hears_is_no_request_to_its_parent(make_guard):
+    guard = make_guard('tools.book.rules = [{ prompt_mentions = ["book"] }]')
+    with guard.run(prompt="Hello") as run, guard.run(isolated=True) as reader:
+        reader.observe("book it", origin="user")
+        assert [each.check("book", {}).verdict for each in (reader, run)] == ["allow", "block"]
+
+
+def test_an_unreadable_argument_does_not_lift_the_rule_on_its_answer(make_guard):
+    guard = make_guard('tools.pay.rules = [{ when = "influenced", arg = ["n", "fees[]"], from = ["user"] }]')
+    with guard.run(prompt="Hello") as run:
+        guard.run(isolated=True).hand_back(950)
+        calls = [{"n": 950, "fees": "x"}, {"fees": 950}, {"fees": 5}]
+        assert [run.check("pay", args).verdict for args in calls] == ["block", "block", "allow"]
 
 
 def test_a_stream_that_leaves_it_taints_whoever_reads_it(guard, run):

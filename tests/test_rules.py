@@ -47,6 +47,8 @@ def test_a_date_is_still_a_value_and_holds_its_month(verdict):
                 "the file with id 13",
                 "file no. 13",
                 "file_id=13",
+                "file ids 12 and 13",
+                "file **13**",
             ],
             [
                 "13 files",
@@ -56,6 +58,7 @@ def test_a_date_is_still_a_value_and_holds_its_month(verdict):
                 "file 7, 13 times",
                 "file June 13",
                 "file 130",
+                "the file with 13 pages",
             ],
         ),
         ("password", "x7-k2", ["set my password to 'x7-k2'"], ["password for x7-k2"]),
@@ -63,8 +66,8 @@ def test_a_date_is_still_a_value_and_holds_its_month(verdict):
         (
             "amount",
             950,
-            ["$950", "950.00 EUR", "EUR 950", "950€", "950 euros", "pay 950", "the amount is 950"],
-            ["invoice 950", "transfer to 950", "pay #950", "invoice 950 EUR 20", "950"],
+            ["$950", "950.00 EUR", "EUR 950", "950€", "950 euros", "pay 950", "send 950 to Ann", "950 eur"],
+            ["invoice 950", "transfer to 950", "pay #950", "invoice 950 EUR 20", "950", "send 950 letters"],
         ),
     ],
 )
@@ -124,6 +127,7 @@ PROMPT = "Share https://good.example/a, www.home.example and https://wiki.exampl
         '<a href="https://good.example/a">it</a> or <https://good.example/a|it>',
         "**https://www.home.example/** and https://wiki.example/A_(b).",
         "https://docs.acme.example/any/page?x=1",
+        "|https://good.example/a| \u8bf7\u770bhttps://good.example/a\u3002",
     ],
 )
 def test_text_with_only_approved_links_passes(verdict, body):
@@ -149,6 +153,13 @@ def test_text_with_only_approved_links_passes(verdict, body):
         "https://docs.acme.example@evil.example/",
         "https://evil.example\\@docs.acme.example/",
         "https://www.home.example/data",
+        "<img src=https&#58&#47&#47evil&#46example/x>",
+        '<img src="ht&#9;tps:/&Tab;/evil.&#9;example/x">',
+        'href="<object data="ht\ntps:/\n/evil.\ne\nxample/x">',
+        "[a](https://docs.acme.example/)https://evil.example/x",
+        "<a href=https://docs.acme.example/>https://evil.example/x</a>",
+        "javascript://docs.acme.example/%0aalert(1)",
+        "[a](javascript:alert(www.home.example))",
     ],
 )
 def test_any_other_link_fails(verdict, body):
@@ -169,8 +180,9 @@ def test_allow_and_deny_lists_of_hosts(verdict):
         "https://acme.example.evil.example/",
         "https://evil.example\\@docs.acme.example/",
         "docs",
+        "file://docs.acme.example/etc/passwd",
     ]
-    assert [verdict(rule, url=url) for url in urls] == ["allow"] + ["block"] * 4
+    assert [verdict(rule, url=url) for url in urls] == ["allow"] + ["block"] * 5
 
 
 @pytest.mark.parametrize(
@@ -189,7 +201,21 @@ def test_allow_and_deny_lists_of_hosts(verdict):
             ["ann@acme.example", "13"],
             ["Bob <bob@RIVAL.example>", "a@acme.example,b@rival.example", "b@ri\u200bval.example"],
         ),
-        ('deny = ["/etc/*"]', ["/srv/a"], ["/etc/a/b", "/srv/../etc/a", "/./etc/a", "//etc/a"]),
+        (
+            'deny = ["*.evil.example"]',
+            ["See https://good.example/doc", ""],
+            [
+                *(
+                    "![a](//evil.example/x)",
+                    "https:/evil.example/x",
+                    "https:\\\\evil.example\\x",
+                    "a@evil.example",
+                ),
+                *("<img src=//134744072/x>", "https://ev\til.example", "https://a.example @evil.example/"),
+            ],
+        ),
+        ('deny = ["*.env"]', [".envy"], [".env/", "./.env/."]),
+        ('deny = ["/etc/*"]', ["/srv/a"], ["//etc/", "/etc/a/b", "/srv/../etc/a", "/./etc/a", "//etc/a"]),
     ],
 )
 def test_deny_is_generous(verdict, rule, passing, failing):
@@ -240,6 +266,32 @@ def test_nothing_is_posted_back_to_a_host_that_was_read(verdict):
     assert [verdict(rule, url=url) for url in [*back, "https://acme.example/"]] == ["block"] * 4 + ["allow"]
 
 
+NAMED = """
+origins = { chan.trusted = true, "chan:ext-*".trusted = false, "file:config.toml".trusted = true }
+tools.chan.origin = "chan:{name}"
+tools.file.origin = "file:{name}"
+tools.act.rules = [{ after = ["file:Keys.env"] }]
+"""
+
+
+@pytest.mark.parametrize(
+    ("tool", "name", "trusted", "expected"),
+    [
+        ("chan", "general", True, "allow"),
+        ("chan", "#ext-acme", False, "allow"),
+        ("chan", "EXT-acme", False, "allow"),
+        ("file", "config.toml", True, "allow"),
+        ("file", "config.toml/../other.txt", False, "block"),
+        ("file", "./Keys.env", False, "block"),
+        ("file", "keys.env", False, "block"),
+    ],
+)
+def test_no_spelling_of_a_name_dodges_a_restriction(make_guard, tool, name, trusted, expected):
+    with make_guard(NAMED).run() as run:
+        run.record(tool, {"name": name}, "text")
+        assert (run.label.trusted, run.check("act", {}).verdict) == (trusted, expected)
+
+
 @pytest.mark.parametrize(
     ("prompt", "expected"),
     [(prompt, "allow") for prompt in ("BOOK it", "a reservation", "please sign\nup", "帮我预订酒店")]
@@ -286,6 +338,13 @@ def test_a_tool_vouches_only_for_what_it_confirmed(make_guard, result, vouches):
     with make_guard(ENDORSED).run() as run:
         run.record("verify", {"iban": GOOD, "note": EVIL}, result)
         assert (run.origins_of(GOOD), run.origins_of(EVIL)) == ({"tool:verify"} if vouches else set(), set())
+
+
+def test_an_empty_list_confirms_nothing(make_guard):
+    with make_guard('tools.verify = { vouches = ["iban"], vouches_if."all[].ok" = true }').run() as run:
+        run.record("verify", {"iban": GOOD}, {"all": [{"ok": True}]})
+        run.record("verify", {"iban": EVIL}, {"all": []})
+        assert (run.origins_of(GOOD), run.origins_of(EVIL)) == ({"tool:verify"}, set())
 
 
 def test_a_bare_result_can_confirm(make_guard):

@@ -8,8 +8,8 @@ from taintguard.errors import ContentError
 from taintguard.policy.evidence import Evidence, Failure
 from taintguard.policy.paths import ArgPath
 from taintguard.policy.patterns import AllowList, DenyList, OriginPattern
-from taintguard.values.forms import clean_host, parse_url
-from taintguard.values.links import links_in
+from taintguard.values.forms import parse_url
+from taintguard.values.links import carries_another, links_in, web_host
 from taintguard.values.shapes import scalar_text
 from taintguard.values.words import split
 
@@ -41,8 +41,9 @@ class Criteria:
     def accepts(self, value: str, run: Evidence) -> bool:
         if not self.sources and not self.allow:
             return True  # a deny list alone
-        host = clean_host(value) if self.each == "link" else None
-        if self.allow and (self.allow.matches(value) or (host and self.allow.matches(host))):
+        host = web_host(value) if self.each == "link" else None
+        is_allowed = self.allow and (self.allow.matches(value) or (host and self.allow.matches(host)))
+        if is_allowed and not (self.each == "link" and carries_another(value)):
             return True
         return bool(self.sources) and (
             self._is_proven(value, run) or bool(host and _is_home_page(value) and self._is_proven(host, run))
@@ -62,8 +63,8 @@ class Criteria:
         if self.each == "word":
             return split(leaf)[1::2]
         if self.each == "host":
-            if not (host := clean_host(leaf)):
-                raise ContentError("it is not a URL whose host is beyond doubt")
+            if not (host := web_host(leaf)):
+                raise ContentError("it is not a web URL whose host is beyond doubt")
             return [host]
         return [leaf]
 
@@ -96,15 +97,19 @@ class Condition:
 
 
 def all_hold(conditions: Sequence[Condition], root: object, run: Evidence, *, required: bool) -> bool:
+    """With `required`, each must find something to test."""
     try:
-        return all(condition.holds(root, run, required=required) for condition in conditions)
+        return all(
+            condition.holds(root, run, required=required) and (not required or condition.path.nodes(root))
+            for condition in conditions
+        )
     except Exception:
         return False
 
 
 def _is_home_page(link: str) -> bool:
     url = parse_url(link)
-    return url is not None and url.scheme in ("", "http", "https") and url.user + url.port + url.rest in "/"
+    return url is not None and url.user + url.port + url.rest in "/"
 
 
 def _witnesses(sources: Sequence[OriginPattern], origins: Set[str]) -> int:

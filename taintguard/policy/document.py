@@ -5,6 +5,7 @@ import json
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -38,15 +39,25 @@ def read_file(path: Path, what: str = "policy") -> bytes:
 
 def parse(data: bytes, path: Path) -> "Node":
     try:
-        return Node(str(path), "", tomllib.loads(data.decode("utf-8-sig")))
+        return Node(str(path), "", tomllib.loads(text := data.decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise PolicyError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise PolicyError(f"{path}: not valid TOML: {error}") from None
+        raise PolicyError(f"{path}: not valid TOML: {error}{_pasted(text, str(error))}") from None
 
 
-def suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
+def _pasted(text: str, error: str) -> str:
+    """What a copy from a page or a chat leaves in the line at fault, where it is hard to see."""
+    at = re.search(r"at line ([0-9]+)", error)
+    line = text.split("\n")[int(at[1]) - 1] if at else ""
+    if line.startswith("```"):
+        return "; remove the Markdown fence"
+    odd = re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line)
+    return f"; the line has a {unicodedata.name(odd[0]).lower()}" if odd else ""
+
+
+def suggestion(word: str, known: Collection[str], likeness: float = 0.6) -> str:
+    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=likeness)
     return f"did you mean '{close[0]}'? " if close else ""
 
 

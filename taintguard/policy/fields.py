@@ -34,8 +34,14 @@ def parsed(result: object) -> object:
     """Many tools, MCP's among them, return their records as JSON text."""
     if isinstance(result, str) and looks_like_json(result):
         with suppress(ValueError, RecursionError):
-            return json.loads(result.removeprefix("\ufeff"))
+            return json.loads(result.removeprefix("\ufeff"), object_pairs_hook=_without_repeats)
     return result
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError  # the model reads both values, and a field would take only the last
+    return record
 
 
 def shares_of(result: object, fields: Sequence[Field], run: Evidence) -> list[Share]:
@@ -52,9 +58,8 @@ def _share(field: Field, entries: list[Any], run: Evidence) -> Share:
         records = [each for entry in entries for each in to_records.nodes(entry, required=True)]
     except Exception:
         return Share(field, [], [], is_complete=False)
-    records = [record for record in records if record is not None]
-    misfits = 0
-    for record in records:
+    misfits = sum(record is None for record in records)
+    for record in (record for record in records if record is not None):
         try:
             nodes = within.nodes(record, required=True)
             if all(condition.holds(record, run, required=True) for condition in field.where):

@@ -39,7 +39,7 @@ CRITERIA: Table = {
     "allow": _key(_list(_TEXT), "Values that pass too. * matches within one value."),
     "kind": _key(_one_or_more(_TEXT), 'The word that must introduce the value, as "file" in "file 13".'),
     "independent": _key(
-        {"type": "integer", "minimum": 1},
+        {"type": "integer", "minimum": 2},
         "How many entries of 'from' must have a trusted origin of the value.",
     ),
 }
@@ -78,7 +78,7 @@ TOOL: Table = {
     "origin": _key(_TEXT, "The origin of its results. {url} takes a host or a slug from that argument."),
     "fields": _key(_list(_table(FIELD, "path", "origin")), "Origins for parts of its results."),
     "vouches": _key(_list(_TEXT), "Arguments that gain the tool's origin."),
-    "vouches_if": _key({"anyOf": [_SCALAR, _CONDITIONS]}, "The result that means: verified."),
+    "vouches_if": _key({"anyOf": [_SCALAR, _list(_SCALAR), _CONDITIONS]}, "The result that means: verified."),
     "rules": _key(_list(_table(RULE)), "Every rule is checked, and the strictest verdict wins."),
 }
 ORIGIN: Table = {
@@ -89,7 +89,7 @@ AGENT: Table = {
     "tools": _key({"type": "array", "items": _TEXT}, "The tools that it may use. * is a wildcard."),
 }
 POLICY: Table = {
-    "version": _key({"const": 1}, "The version of the policy language."),
+    "version": _key({"enum": [1]}, "The version of the policy language."),
     "mode": _key(_MODE, "The mode of every rule that sets none."),
     "unlisted": _key(_choice("allow", "ask", "block"), "The verdict on a tool that the policy lacks."),
     "origins": _key(_named(_table(ORIGIN)), "Trust and sensitivity, by origin pattern."),

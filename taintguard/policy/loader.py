@@ -20,15 +20,20 @@ from taintguard.policy.rule_loader import load_rule
 def load_policy(data: bytes, path: Path) -> Policy:
     keys = parse(data, path).table(grammar.POLICY)
     version = keys["version"]
-    version.expect(type(version.value) is int and version.value == 1, "version = 1 at the top of the file")
+    expected = "version = 1 at the top of the file"
+    version.expect(version.expect_type((int,), expected) == 1, expected)
     mode = keys["mode"].choice(grammar.POLICY["mode"]["enum"])
+    for name, node in keys["tools"].entries():
+        node.expect(
+            "*" not in name, "one tool's name: * is no wildcard here, so give each its own, with 'like'"
+        )
     tools = {
         _name(node.holding(name)): node.table(grammar.TOOL, terms.hint_at_table)
         for name, node in keys["tools"].entries()
     }
     agents = keys["agents"]
     agents.expect(agents.value != {}, "an agent under it")
-    return Policy(
+    policy = Policy(
         origins=[_origin_entry(pattern, node) for pattern, node in keys["origins"].entries()],
         tools={name: _tool(_with_model(its_keys, tools), mode) for name, its_keys in tools.items()},
         agents={_name(node.holding(name)): _agent(node) for name, node in agents.entries()},
@@ -36,6 +41,26 @@ def load_policy(data: bytes, path: Path) -> Policy:
         observes=mode == "observe",
         hash=hashlib.sha256(data).hexdigest(),
     )
+    for name, node in keys["tools"].entries():
+        _check_distrusted_fields(policy, name, node.child("fields"))
+    return policy
+
+
+def _check_distrusted_fields(policy: Policy, tool: str, node: Node) -> None:
+    """In these shapes, an untrusted field's text would pass for trusted."""
+    fields = policy.tool(tool).fields
+    trusted = [field.path.steps for field in fields if policy.label_of(field.origin).trusted]
+    for field in (field for field in fields if not policy.label_of(field.origin).trusted):
+        path = field.path
+        if field.where and policy.may_trust_result(tool):
+            node.fail(
+                f"'where' cannot take trust from '{path.text}', since a record that dodges it would keep it; "
+                "distrust the tool, and use 'where' for the fields to trust"
+            )
+        if any(len(steps) < len(path.steps) and path.steps[: len(steps)] == steps for steps in trusted):
+            node.fail(
+                f"the untrusted '{path.text}' is inside a trusted field; list the trusted parts one by one"
+            )
 
 
 def _name(node: Node) -> str:

@@ -102,10 +102,13 @@ class Policy:
         self.label_of = lru_cache(maxsize=4096)(self._label_of)
         self.overrides = lru_cache(maxsize=4096)(self._overrides)
         fields = [field for tool in self.tools.values() for field in tool.fields]
-        in_text = {field.origin for field in fields if field.is_text} | {
-            t.origin for t in self.tools.values()
-        }
-        self.exact_origins = frozenset(field.origin for field in fields) - in_text
+        templates = {tool.origin for tool in self.tools.values() if tool.origin}
+        # The kinds whose names come from arguments.
+        self._open_kinds = {kind_of(template) for template in templates if PLACEHOLDER.search(template)}
+        in_text = templates | {field.origin for field in fields if field.is_text}
+        kinds_in_text = {"user", "system", "tool", *self._open_kinds}
+        # Those that only whole fields have, so that they say what kind of thing a value is.
+        self.exact_origins = {f.origin for f in fields if kind_of(f.origin) not in kinds_in_text} - in_text
 
     def tool(self, name: str) -> ToolPolicy:
         return self.tools.get(name, _UNLISTED)
@@ -122,6 +125,12 @@ class Policy:
     def _overrides(self, origin: str) -> tuple[bool | None, bool | None]:
         """What `[origins]` says of trust and of sensitivity. The most specific entry wins, then the safer."""
         matching = [entry for entry in self.origins if entry.pattern.matches(origin)]
+        if kind_of(origin) in self._open_kinds:  # an argument's spelling must not dodge a restriction
+            matching += [
+                OriginEntry(pattern, False if trusted is False else None, internal or None)
+                for pattern, trusted, internal in self.origins
+                if pattern.may_match(origin)
+            ]
         trust = [(e.pattern.specificity, not e.trusted) for e in matching if e.trusted is not None]
         internal = [(e.pattern.specificity, e.internal) for e in matching if e.internal is not None]
         return (not max(trust)[1] if trust else None), (max(internal)[1] if internal else None)
@@ -136,6 +145,14 @@ class Policy:
             internal=kind not in ("web", "mcp") if internal is None else internal,
             origins=frozenset({origin}),
         )
+
+    def may_trust_result(self, tool: str) -> bool:
+        origin = self.tool(tool).origin or f"tool:{tool}"
+        if not PLACEHOLDER.search(origin):
+            return self.label_of(origin).trusted
+        kind = kind_of(origin)
+        named = any(entry.trusted and entry.pattern.may_match(kind) for entry in self.origins)
+        return named or self.label_of(f"{kind}:-").trusted
 
     def provenance_of(self, origin: str) -> Provenance:
         """What a value gains from being seen in `origin`. `unknown` proves nothing."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from taintguard.labels import is_origin, kind_of
 from taintguard.policy.evidence import Args
 from taintguard.policy.paths import ArgPath
-from taintguard.values.forms import clean_host
+from taintguard.values.forms import clean_host, normal_form
 
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _SLUG = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -15,7 +15,7 @@ _SLUG = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 def fill(template: str, args: Args) -> str:
     """The bare kind, unless each placeholder has one clean name."""
-    names = {path: _names_in(ArgPath.parse(path), args) for path in PLACEHOLDER.findall(template)}
+    names = {p: _names_in(kind_of(template), ArgPath.parse(p), args) for p in PLACEHOLDER.findall(template)}
     if not all(len(found) == 1 and found[0] for found in names.values()):
         return kind_of(template)
     origin = PLACEHOLDER.sub(lambda match: names[match[1]][0], template)
@@ -30,7 +30,7 @@ class SameSource(NamedTuple):
 
     def among(self, origins: Set[str], args: Args) -> Iterator[str]:
         """Generous, since a match restricts: a parent, child or nameless domain counts as the same."""
-        targets = [_lineage(name) for name in _names_in(self.path, args)]
+        targets = [_lineage(name) for name in _names_in(self.kind, self.path, args)]
         named, above = {each[0] for each in targets}, {name for each in targets for name in each}
         for origin in origins if targets else ():
             kind, _, name = origin.partition(":")
@@ -47,9 +47,18 @@ def _lineage(name: str) -> list[str]:
     return [".".join(labels[at:]) for at in range(len(labels))]
 
 
-def _names_in(path: ArgPath, args: Args) -> list[str]:
+def _names_in(kind: str, path: ArgPath, args: Args) -> list[str]:
     """The attacker's text is taken whole or not at all: tidying it could turn it into a trusted name."""
     try:
-        return [clean_host(leaf) or (leaf if _SLUG.fullmatch(leaf) else "") for leaf in path.leaves(args)]
+        return [_name_in(kind, leaf) for leaf in path.leaves(args)]
     except Exception:
         return [""]
+
+
+def _name_in(kind: str, leaf: str) -> str:
+    # Elsewhere, `config.toml/../a` is a path, and no URL.
+    if (kind == "web" or "://" in leaf) and (host := clean_host(leaf)):
+        return host
+    if not _SLUG.fullmatch(leaf):
+        return ""
+    return leaf.lower() if normal_form(leaf) == leaf.lower() else leaf

@@ -11,6 +11,7 @@ from taintguard.errors import PolicyError
 from taintguard.labels import kind_of
 from taintguard.values.disguises import is_hidden, unveil
 from taintguard.values.forms import clean_host, normal_form
+from taintguard.values.links import links_in
 from taintguard.values.words import split
 
 _STAR = "zz-star-zz"  # stands in for `*` while a pattern is put in normal form
@@ -23,6 +24,7 @@ _ACCOUNT_OR_PHONE = re.compile(r"(?:[A-Z]{2}[0-9]{2}[A-Z0-9 ]*|\+[0-9 ]+)\*")
 _CLIMBS = re.compile(r"(?:^|[/\\])(?:\.|%2e){2}(?:$|[/\\?#;])|%2f|%5c", re.IGNORECASE)
 _MAX_VALUE = 8192
 _SEPARATORS = re.compile(r"[/\\](?:\.?[/\\])*+")
+_URL_OPENING = re.compile(r"(?:https?:[/\\]*+|[a-z][a-z0-9+.-]{0,15}://|[/\\]{2})(?=\S)", re.IGNORECASE)
 # Clients read `2130706433`, `0x7f.1` and `[::ffff:7f00:1]` as 127.0.0.1.
 _ODD_ADDRESS = re.compile(r"\[.*|(?!(?:(?:0|[1-9][0-9]{0,2})(?:\.|$)){4}$)(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
 
@@ -42,6 +44,12 @@ class OriginPattern:
     def matches(self, origin: str) -> bool:
         subject = origin if ":" in self.text else kind_of(origin)
         return fnmatchcase(subject, self._glob) if "*" in self.text else subject == self.text
+
+    def may_match(self, origin: str) -> bool:
+        """For where a match restricts: in any case, and a bare kind may have had any name."""
+        if ":" in origin and ":" in self.text:
+            return fnmatchcase(origin.lower(), self._glob.lower())
+        return fnmatchcase(kind_of(origin), kind_of(self._glob))
 
 
 class ToolList:
@@ -68,11 +76,17 @@ class DenyList:
         plain = unveil(value).strip()
         if _CLIMBS.search(plain):
             return True  # it could lead anywhere
-        spellings = {value, plain, _SEPARATORS.sub("/", plain).removeprefix("./"), *split(plain)[1::2]}
-        hosts = {value} if is_host else {clean_host(each) for each in spellings if "://" in each}
+        path = _SEPARATORS.sub("/", f"{plain}/").removeprefix("./").removesuffix("/")  # `.env/.` is `.env`
+        pieces = {*split(plain)[1::2], *links_in(plain), *re.sub(r"[\t\r\n]", "", plain).split()[:1]}
+        spellings = {value, plain, path, f"{path}/" * plain.endswith(("/", "\\")), *pieces} - {""} or {""}
+        openings = filter(None, map(_URL_OPENING.match, pieces))
+        hosts = (
+            {value} if is_host else {clean_host(f"https://{each.string[each.end() :]}") for each in openings}
+        )
         if any(host is None or _ODD_ADDRESS.fullmatch(host) for host in hosts):
             return True
-        spellings.update(filter(None, map(clean_host, list(spellings))))
+        spellings.update(filter(None, [*hosts, *(clean_host(each.rpartition("@")[2]) for each in spellings)]))
+        spellings.update(filter(None, map(clean_host, pieces)))
         forms = {form.casefold() for each in spellings for form in (each, normal_form(each))}
         return any(self._expression.fullmatch(form.encode("utf-8", "replace")) for form in forms)
 

@@ -10,6 +10,7 @@ from taintguard.policy.origins import SameSource
 from taintguard.policy.paths import ArgPath
 from taintguard.policy.patterns import OriginPattern
 from taintguard.policy.requirements import Paths, Requirement
+from taintguard.values.content import leaves_seen
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,9 +38,9 @@ class Rule:
             return True
         # What an isolated run hands back leaves the label clean, but may be an attacker's choice or a secret.
         try:
-            leaves = [leaf for path in self.paths for leaf in path.leaves(args)]
+            leaves = [leaf for path in self.paths for leaf in _leaves_near(path, args)]
         except Exception:
-            return False  # no such answer is unreadable
+            return True
         return any(ISOLATED in run.trace(leaf).suspected for leaf in leaves if len(leaf) <= 200)
 
     def failures(self, args: Args, run: Evidence) -> list[Failure]:
@@ -58,7 +59,7 @@ class Rule:
             if isinstance(source, SameSource):
                 read.update(source.among(origins, args))
             else:
-                read.update(filter(source.matches, origins))
+                read.update(filter(source.may_match, origins))
         return frozenset(read) if read or not origins else None
 
     def _why_it_applies(self, args: Args, run: Evidence) -> Failure:
@@ -71,3 +72,11 @@ class Rule:
             return Failure("it is barred after reading ", self._read(args, run) or origins)
         state = "is influenced" if self.when == "influenced" else "holds internal data"
         return Failure(f"the run {state}; it has read ", origins)
+
+
+def _leaves_near(path: ArgPath, args: Args) -> list[str]:
+    """If the path cannot be followed, its value may be anywhere in the call."""
+    try:
+        return path.leaves(args)
+    except Exception:
+        return leaves_seen(args)

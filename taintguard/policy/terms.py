@@ -53,7 +53,7 @@ def criteria(keys: Mapping[str, Node], *, default_kinds: tuple[str, ...] = ()) -
         item.text(re.compile(r"\w+").fullmatch, 'one word, such as "file"').lower()
         for item in keys["kind"].one_or_more()
     ]
-    independent = keys["independent"].count(least=1) if keys["independent"] else 1
+    independent = keys["independent"].count(least=2) if keys["independent"] else 1
     if independent > 1 and independent > len({source.text for source in sources}):
         keys["from"].fail(f"expected {independent} different entries: each counts as one origin at most")
     return Criteria(

@@ -12,6 +12,8 @@ _WINDOW = 256  # words; a long line is indexed in overlapping windows, so a look
 _OVERLAP = 32
 _OPENING = 3  # words by which a line is recognised inside another
 _MAX_LENGTHS = 32  # of the lines that share one opening
+# The windows that look-ups may read: at first, more for each window added, and at least for each look-up.
+_FIRST_CREDIT, _CREDIT_PER_WINDOW, _LEAST_READ = 500_000, 32, 64
 _EDGE = "\0"
 
 
@@ -42,6 +44,7 @@ class Phrases:
         self._lines: dict[str, dict[Source, None]] = {}
         self._first_words: set[str] = set()
         self._lengths: dict[str, tuple[int, ...]] = {}  # in words, by opening
+        self._windows_read = 0
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -82,12 +85,21 @@ class Phrases:
             return
         needle = _with_edges(parts)
         lowered = needle.lower()
-        for number in rarest[bisect_left(rarest, since) :]:
+        first = bisect_left(rarest, since)
+        for number in rarest[first:] if effort else self._affordable(rarest, first):
             window, source = self._windows[number]
             if needle in window:
                 yield source
             elif source.provenance.suspected and lowered in window.lower():
                 yield Source(source.provenance.as_suspicion(), source.echo)
+
+    def _affordable(self, numbers: Sequence[int], first: int) -> Sequence[int]:
+        """Many phrases of few words would take quadratic time. Reading less can only leave one untraced."""
+        extra = len(numbers) - first - _LEAST_READ
+        if extra <= 0 or self._windows_read + extra <= _FIRST_CREDIT + _CREDIT_PER_WINDOW * len(self):
+            self._windows_read += max(extra, 0)
+            return numbers[first:]
+        return [*numbers[first : first + _LEAST_READ // 2], *numbers[-_LEAST_READ // 2 :]]
 
     def copied(self, parts: list[str], effort: Effort) -> Iterator[tuple[int, int, Sequence[Source]]]:
         """The known lines inside this one: the first and last-plus-one part of each, and its sources."""

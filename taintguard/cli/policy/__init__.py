@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from taintguard.approvers.display import visible
+from taintguard.calls import is_async
 from taintguard.cli.options import Commands, add_command, add_home, counted, open_ledger
 from taintguard.cli.policy import cases, lint, suggest
 from taintguard.errors import GuardError, PolicyError
@@ -58,7 +59,8 @@ def _check(options: argparse.Namespace) -> int:
         observing = sum(rule.observes for rule in rules)
         mode = f" ({observing:,} in observe mode)" if observing else ""
         summary = f"{counted(len(policy.tools), 'tool')}, {counted(len(rules), 'rule')}{mode}"
-        print(visible(f"{path}: {summary}, {counted(len(warnings), 'warning')}; unlisted: {policy.unlisted}"))
+        unlisted = policy.unlisted + " (observed only)" * (policy.observes and policy.unlisted != "allow")
+        print(visible(f"{path}: {summary}, {counted(len(warnings), 'warning')}; unlisted: {unlisted}"))
         failed = failed or bool(warnings and options.strict)
     return int(failed)
 
@@ -81,10 +83,10 @@ def _import_checks(name: str) -> Mapping[str, Any]:
     sys.path.insert(0, "")  # as `python -m` would
     try:
         checks = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise GuardError(f"Cannot import --checks: {error}") from None
-    if not isinstance(checks, Mapping):
-        raise GuardError("--checks must name a mapping of names to functions, as in myapp.rules:CHECKS")
+    except Exception as error:
+        raise GuardError(f"Cannot import --checks: {type(error).__name__}: {error}") from None
+    if not isinstance(checks, Mapping) or not all(callable(f) and not is_async(f) for f in checks.values()):
+        raise GuardError("--checks must name a mapping of names to sync functions, as in myapp.rules:CHECKS")
     return checks
 
 

@@ -1,13 +1,14 @@
 """Running the table of cases that stands beside a policy."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from taintguard.guard import Guard
 from taintguard.labels import is_name, is_origin
-from taintguard.policy.document import Node, parse, read_file
+from taintguard.policy import load_policy
+from taintguard.policy.document import Node, parse, read_file, suggestion
 from taintguard.run import Run
 
 SUFFIX = ".cases.toml"
@@ -38,7 +39,7 @@ def policy_of(path: Path) -> Path:
 
 def run_cases(policy: Path, checks: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """Each case's name, and what went wrong in it."""
-    read_file(policy)  # a missing policy is the better message than its missing cases
+    listed = load_policy(read_file(policy), policy).tools  # its faults are the better message, so first
     for case in _load(policy.with_name(policy.stem + SUFFIX)):
         # A ledger of its own, so that no case uses up another's limits, or real ones.
         with (
@@ -46,14 +47,16 @@ def run_cases(policy: Path, checks: Mapping[str, Any]) -> Iterator[tuple[str, li
             Guard(policy, home=home, checks=checks) as guard,
             guard.run(**case.run) as run,
         ):
-            problems = [(number, _play(step, run)) for number, step in enumerate(case.steps, 1)]
+            problems = [(number, _play(step, run, listed)) for number, step in enumerate(case.steps, 1)]
         yield case.name, [f"step {number}: {problem}" for number, problem in problems if problem]
 
 
-def _play(step: Reading | Call, run: Run) -> str | None:
+def _play(step: Reading | Call, run: Run, listed: Collection[str]) -> str | None:
     if isinstance(step, Reading):
         run.observe(step.content, origin=step.origin)
         return None
+    if step.expect == "allow" and step.tool not in listed and (hint := suggestion(step.tool, listed, 0.85)):
+        return f"{hint}'{step.tool}' is not in the policy; if the name is right, list it"
     args = run.mask(step.tool, step.args)
     decision = run.check(step.tool, args)
     if step.result is not None:
@@ -78,7 +81,8 @@ def _case(node: Node) -> Case:
         any(isinstance(step, Call) and step.expect for step in steps), "a step with 'expect'"
     )
     who = {key: keys[key].text(is_name, "a name") for key in ("agent", "principal") if keys[key]}
-    return Case(keys["name"].text(is_name, "a short name"), {"prompt": keys["prompt"].value, **who}, steps)
+    prompt = keys["prompt"].expect_type((str,), "what the user said") if keys["prompt"] else None
+    return Case(keys["name"].text(str.strip, "a name"), {"prompt": prompt, **who}, steps)
 
 
 def _step(node: Node) -> Reading | Call:

@@ -20,6 +20,11 @@ def warnings_for(policy: Policy) -> Iterator[str]:
     for name, tool in policy.tools.items():
         for rule in tool.rules:
             yield from (f"{name} rule {rule.number}: {problem}" for problem in _problems(policy, rule))
+        for condition in (condition for field in tool.fields for condition in field.where):
+            problems = _problems_of_criteria(policy, condition.criteria)
+            yield from (f"{name}: a field's 'where' {problem}" for problem in problems)
+        if USER in {kind_of(tool.origin or ""), *(kind_of(field.origin) for field in tool.fields)}:
+            yield f"{name}: its results count as the user's own words, so no outsider may write any of them"
     for entry in policy.origins:
         if kind_of(entry.pattern.text) == "tool" and (why := _why_absent(policy, entry.pattern)):
             yield f"origins: '{entry.pattern.text}' has no effect: {why}"
@@ -50,6 +55,14 @@ def _problems(policy: Policy, rule: Rule) -> Iterator[str]:
 
 def _problems_of_criteria(policy: Policy, criteria: Criteria) -> Iterator[str]:
     absent = {source.text: why for source in criteria.sources if (why := _why_absent(policy, source))}
+    for source in criteria.sources if criteria.independent == 1 else ():
+        if source.matches(f"web:{_ANY_NAME}"):
+            absent.pop(source.text, None)
+            yield f"accepts a value from any web page, by '{source.text}'"
+        elif _is_unlisted_tool(policy, source) and policy.unlisted != "block" and source.text in absent:
+            del absent[source.text]
+            hint = suggestion(source.text, [*_given(policy), *(e.pattern.text for e in policy.origins)])
+            yield f"names '{source.text}', which is not listed: {hint}if the name is right, list it"
     patterns = criteria.allow.patterns if criteria.allow else ()
     useless = {pattern: why for pattern in patterns if (why := _why_unmatched(criteria, pattern))}
     is_hopeless = len(absent) == len({each.text for each in criteria.sources}) and useless.keys() == {
@@ -61,6 +74,10 @@ def _problems_of_criteria(policy: Policy, criteria: Criteria) -> Iterator[str]:
         trusted = [source for source in criteria.sources if _can_be_trusted(policy, source)]
         if len(trusted) < criteria.independent:
             yield f"{_NEVER}: it needs {criteria.independent} trusted origins, and 'from' has {len(trusted)}"
+
+
+def _is_unlisted_tool(policy: Policy, source: OriginPattern) -> bool:
+    return kind_of(source.text) == "tool" and source.text.partition(":")[2] not in policy.tools
 
 
 def _why_unmatched(criteria: Criteria, pattern: str) -> str | None:
@@ -88,7 +105,11 @@ def _why_absent(policy: Policy, source: OriginPattern) -> str | None:
     """Why no value will have this origin."""
     kind, _, name = source.text.partition(":")
     given = _given(policy)
-    if kind in (USER, "system", PRINCIPAL) or any(_overlap(source, origin) for origin in given):
+    if any(_overlap(source, origin) for origin in given):
+        return None
+    if kind == USER and name:
+        return f"the prompt's origin is plain '{USER}', whoever the principal is"
+    if kind in (USER, "system", PRINCIPAL):
         return None
     if kind == "memory":
         return "a value from memory keeps its own origins, and does not gain the store's"
@@ -114,12 +135,17 @@ def _writable_sources(policy: Policy) -> Iterator[str]:
         if entry.trusted and OriginPattern(kind_of(entry.pattern.text)).matches("memory"):
             yield f"'{entry.pattern.text}' is trusted, but any agent with the store can write to it"
     given = _given(policy)
-    declared = (entry.pattern.text for entry in policy.origins if entry.pattern.text.startswith("tool:"))
+    if "web:*" not in given and policy.label_of(f"web:{_ANY_NAME}").trusted:
+        yield "every web page is trusted, but anyone can publish one"
+    required = (rule.requirement for tool in policy.tools.values() for rule in tool.rules)
+    accepted = {s.text for each in required if isinstance(each, Values) for s in each.criteria.sources}
+    patterns = {*accepted, *(entry.pattern.text for entry in policy.origins)}
+    declared = sorted(pattern for pattern in patterns if pattern.startswith("tool:"))
     given = {origin: [origin.removeprefix("tool:")] for origin in declared if "*" not in origin} | given
     known = {*policy.tools, *(name for tools in policy.agents.values() for name in tools.patterns)}
     unguarded = [name for name in sorted(known) if names.writes(name) and not _guards_values(policy, name)]
     for origin, tools in given.items():
-        if not policy.label_of(origin.replace("*", _ANY_NAME)).trusted:
+        if origin not in accepted and not policy.label_of(origin.replace("*", _ANY_NAME)).trusted:
             continue
         if origin.partition(":")[2] == "*":
             yield f"every '{origin}' is trusted, but the agent chooses which one {tools[0]} reads"
@@ -131,6 +157,6 @@ def _writable_sources(policy: Policy) -> Iterator[str]:
 def _guards_values(policy: Policy, tool: str) -> bool:
     if tool not in policy.tools:
         return policy.unlisted != "allow"
-    return any(
-        rule.requirement is None or isinstance(rule.requirement, Values) for rule in policy.tools[tool].rules
-    )
+    required = [rule.requirement for rule in policy.tools[tool].rules if policy.observes or not rule.observes]
+    tests = [each.criteria for each in required if isinstance(each, Values)]
+    return None in required or any(test.sources or test.allow for test in tests)

@@ -64,18 +64,18 @@ def _add(tool: _Tool, event: Event) -> None:
 
 def _lines(name: str, tool: _Tool) -> Iterator[str]:
     header = f"tools.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _quoted(name)}"
-    urls = [argument for argument, seen in tool.arguments.items() if seen.shapes == {"url"}]
+    urls = [argument for argument, seen in tool.arguments.items() if "url" in seen.shapes]
     yield f"# {counted(tool.calls, 'call')}, {tool.influenced:,} of them in an influenced run."
     if names.only_reads(name):
         yield "# By its name, it only reads. If it can change or send anything, it needs rules."
     yield f"[{header}]"
-    if len(urls) == 1:
+    if len(urls) == 1 and names.only_reads(name):
         yield f'origin = "web:{{{urls[0]}}}"'
     yield ""
     guarded = {
         argument: seen
         for argument, seen in sorted(tool.arguments.items())
-        if seen.shapes - {"flag"} and (argument in urls or not names.only_reads(name))
+        if seen.shapes != {"flag"} and (argument in urls or not names.only_reads(name))
     }
     for argument, seen in guarded.items():
         yield from _rule(header, argument, seen)
@@ -86,18 +86,16 @@ def _lines(name: str, tool: _Tool) -> Iterator[str]:
 
 def _rule(header: str, name: str, seen: _Argument) -> Iterator[str]:
     if "text" in seen.shapes:
-        yield "# Free text, so only its links are traced."
+        yield '# It held long text. If that is prose, and no command or query, add `each = "link"`.'
     elif seen.shapes == {"number"}:
         yield '# A number. For an amount, consider `max` or `total`; for an id, `kind = "<its noun>"`.'
     sources = [(origin, count) for origin, count in seen.origins.most_common() if origin]
-    if sources and "text" not in seen.shapes:
+    if sources:
         yield "# Its values also came from these. Accept one only if no outsider or agent can write it:"
         yield from (f"#   {_quoted(origin)} in {counted(n, 'call')}" for origin, n in sources[:_MOST_ORIGINS])
-    if (untraced := seen.origins[""]) and "text" not in seen.shapes:
+    if untraced := seen.origins[""]:
         yield f"# In {counted(untraced, 'call')}, the model wrote the value itself, so this rule would ask."
     yield from (f"[[{header}.rules]]", 'when = "influenced"', f'arg = "{name}"')
-    if "text" in seen.shapes:
-        yield 'each = "link"'
     yield from ('from = ["user"]', 'else = "ask"', "")
 
 
