@@ -7,7 +7,15 @@ import pytest
 from taintguard import Guard
 from tests.support import PAYMENTS
 
-os.environ["LANGSMITH_TRACING"] = "false"
+pytest_plugins = ["tests.servers"]
+
+# No library may report on these tests.
+os.environ |= {
+    "ANONYMIZED_TELEMETRY": "False",
+    "LANGSMITH_TRACING": "false",
+    "MEM0_TELEMETRY": "False",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+}
 
 
 @pytest.fixture

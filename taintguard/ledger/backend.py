@@ -33,6 +33,11 @@ class CellRow(NamedTuple):
 RowId = tuple[int, bytes]  # a record's place in the order of writing, and its address
 
 
+class Committed(NamedTuple):
+    added: RowId
+    earlier: list[RowId]  # the records that it would replace
+
+
 class Backend(Protocol):
     """Each method raises `LedgerError` on any fault, and by `deadline` on the monotonic clock."""
 
@@ -42,8 +47,10 @@ class Backend(Protocol):
     def add_key_ids(self, key_ids: Sequence[str], deadline: float) -> bool:
         """Register keys, unless the ledger has some and shares none of these."""
 
-    def add_records(self, rows: Sequence[RecordRow], rivals: Sequence[bytes], deadline: float) -> list[RowId]:
-        """Commit `rows` together, and return the earlier records at the addresses in `rivals`."""
+    def add_records(
+        self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
+    ) -> list[Committed]:
+        """Commit `rows` together. For each, also find the records that were at its `rivals` before any."""
 
     def remove_records(self, ids: Sequence[RowId], deadline: float) -> None: ...
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from taintguard.errors import LedgerError
 from taintguard.ledger import events, records
 from taintguard.ledger.approvals import Approvals
-from taintguard.ledger.backend import Backend, RowId
+from taintguard.ledger.backend import Backend, Committed, RowId
 from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue
@@ -61,13 +61,13 @@ class Ledger:
         """Taken when a call begins, so that time spent waiting for a thread counts too."""
         return time.monotonic() + self._timeout
 
-    def commit(self, writes: Sequence[tuple[Item, Record]], deadline: float) -> list[RowId]:
-        """Add records. Returns those that they replace once the store has taken the items."""
+    def commit(self, writes: Sequence[tuple[Item, Record]], deadline: float) -> list[Committed]:
+        """Add records. Each replaces earlier ones only once the store has taken its item."""
         rows, rivals = [], []
         for item, record in writes:
             addresses = [item.address(key, record.claim) for key in self._keys.values()]
             rows.append(records.seal(record, addresses[0], self._writing_key))
-            rivals += addresses
+            rivals.append(addresses)
         return self._backend.add_records(rows, rivals, deadline)
 
     def retire(self, replaced: Sequence[RowId], deadline: float) -> None:

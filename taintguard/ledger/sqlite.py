@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from taintguard.errors import LedgerError
-from taintguard.ledger.backend import CellRow, EventRow, RecordRow, RowId
+from taintguard.ledger.backend import CellRow, Committed, EventRow, RecordRow, RowId
 from taintguard.ledger.connections import Connection, create_private_file
 from taintguard.ledger.records import now
 
@@ -89,12 +89,15 @@ class SqliteBackend:
                 database.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", rows)
         return accepted
 
-    def add_records(self, rows: Sequence[RecordRow], rivals: Sequence[bytes], deadline: float) -> list[RowId]:
+    def add_records(
+        self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
+    ) -> list[Committed]:
         with self._transaction(deadline) as database:
             select = "SELECT seq, address FROM records WHERE address = ?"
-            earlier = [row for address in rivals for row in database.execute(select, (address,))]
-            database.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?, ?)", rows)
-        return earlier
+            earlier = [[row for at in each for row in database.execute(select, (at,))] for each in rivals]
+            insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?)"
+            added = [(database.execute(insert, row).lastrowid or 0, row.address) for row in rows]
+        return list(map(Committed, added, earlier))
 
     def remove_records(self, ids: Sequence[RowId], deadline: float) -> None:
         with self._transaction(deadline) as database:

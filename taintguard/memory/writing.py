@@ -84,7 +84,7 @@ class Writes:
             )
         else:
             self._writes += writes
-            self._replaced += outcome.value
+            self._replaced += [row for committed in outcome.value for row in committed.earlier]
 
     def settle(self, outcome: Outcome) -> Generator[Blocking, Outcome, None]:
         """Once the store has the items, their new labels replace the old."""
