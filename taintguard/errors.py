@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _log = logging.getLogger("taintguard")
 _log.addHandler(logging.NullHandler())
@@ -29,6 +31,22 @@ class NoRunError(GuardError, RuntimeError):
 
 class GuardWarning(UserWarning):
     """Protection is degraded. Nothing became more trusted, but someone should look."""
+
+
+class MissingExtra(GuardError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports that an extra supplies."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(
+            f"This needs taintguard's '{extra}' extra, and {error.name or 'a part of it'} is missing or too old. "
+            f"Install it as you installed taintguard, such as: pip install '/path/to/clone[{extra}]'"
+        ) from error
 
 
 def report(message: str) -> None:
