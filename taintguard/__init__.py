@@ -11,6 +11,7 @@ from taintguard.memory import Profile, Read, Write
 from taintguard.policy import Decision
 from taintguard.redaction import Redactor
 from taintguard.run import Run
+from taintguard.telemetry.baggage import Propagator
 from taintguard.tools import Blocked
 from taintguard.witness import Call
 
@@ -28,6 +29,7 @@ __all__ = [
     "NoRunError",
     "PolicyError",
     "Profile",
+    "Propagator",
     "Read",
     "Redactor",
     "Run",

@@ -38,6 +38,7 @@ class Scope:
 # One for all guards: what a run reads through another guard's store must taint it too.
 _scope: ContextVar[Scope | None] = ContextVar("taintguard.scope", default=None)
 open_runs: set[Scope] = set()  # each `with guard.run(...)` now in progress
+open_conversations: set[Scope] = set()  # each call of a model or a tool that an integration has in progress
 
 _FIX = (
     "Wrap the work in `with guard.run(...)`. On another thread, start it with "
@@ -69,13 +70,14 @@ def running_calls() -> frozenset[object]:
     return frozenset(scope.call for scope in scopes() if scope.call is not None and scope.is_open)
 
 
-def run_for_call(services: Services) -> RunState:
+def run_for_call(services: Services, *, keeps_history: bool = False) -> RunState:
+    """A framework `keeps_history` outside its conversation's run, which checks that history for itself."""
     services.policy_file.refresh()
     if run := current_run():
         return run
     if services.require_run:
         raise NoRunError(f"A guarded call was made outside any run. {_FIX}")
-    if open_runs:
+    if open_runs or (open_conversations and not keeps_history):
         report(
             "A guarded call was made outside any run while a run is open elsewhere, so a thread has probably "
             f"lost its context, and what it reads taints nobody. {_FIX}"
@@ -103,6 +105,7 @@ def readers(run: RunState) -> list[RunState]:
 def _forget_other_threads() -> None:
     if current_run() is None:
         open_runs.clear()
+        open_conversations.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -44,7 +44,7 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MissingExtra(
-            f"This needs taintguard's '{extra}' extra, and {error.name or 'a part of it'} is missing or too old. "
+            f"This needs taintguard's '{extra}' extra: {error.name or 'a part'} is missing or too old. "
             f"Install it as you installed taintguard, such as: pip install '/path/to/clone[{extra}]'"
         ) from error
 

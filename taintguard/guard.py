@@ -1,21 +1,21 @@
 """The guard: one policy, one ledger, and the stores, tools and runs that use them."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar, cast, overload
 
+from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from taintguard import context
+from taintguard import carriers, context, saving
 from taintguard.approvers import ApprovalRequest
 from taintguard.calls import is_async
-from taintguard.errors import LedgerError, NoRunError
+from taintguard.errors import GuardError, LedgerError, NoRunError
 from taintguard.labels import USER, check_name
 from taintguard.ledger import Ledger, home_folder
 from taintguard.memory import Profile, wrap
-from taintguard.policy.patterns import ToolList
 from taintguard.policyfile import PolicyFile
 from taintguard.redaction import Redactor
 from taintguard.run import Run
@@ -47,6 +47,7 @@ class Guard:
         redact: A `Redactor` with patterns of your own, or False to store secrets as they are.
         ledger_timeout: Seconds to wait for the ledger. After that, items read as unknown.
         tracer_provider: Where spans go. The default is the application's global provider.
+        meter_provider: The same, for metrics.
 
     Raises:
         PolicyError: The policy cannot be read or has a mistake.
@@ -66,6 +67,7 @@ class Guard:
         redact: Redactor | bool = True,
         ledger_timeout: float = 5.0,
         tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
     ) -> None:
         if ledger is not None:
             raise LedgerError(
@@ -91,10 +93,11 @@ class Guard:
             approval_timeout=approval_timeout,
             redactor=redactor,
             redacts_writes=redact is not False,
-            telemetry=Telemetry(tracer_provider, redactor),
+            telemetry=Telemetry(tracer_provider, meter_provider, redactor),
             require_run=require_run,
             ledger=Ledger.open(home_folder(home), ledger_timeout),
         )
+        self._services.ledger.measure_with(self._services.telemetry.metrics)
 
     def memory(self, store: _Store, *, name: str, profile: Profile | None = None) -> _Store:
         """`store` with the same methods, keeping a label for each write and restoring it on each read.
@@ -150,9 +153,7 @@ class Guard:
                 `Run.hand_back` returns.
             choices: The strings that an isolated run may hand back.
         """
-        for what, name in (("agent", agent), ("principal", principal), ("session", session)):
-            if name is not None:
-                check_name(name, what)
+        _check_who(agent, principal, session)
         if not isinstance(parent, Run | None):
             raise TypeError(f"parent must be a Run, not a {type(parent).__name__}")
         outer = parent._state if parent else context.parent_for_new_run()
@@ -166,13 +167,85 @@ class Guard:
             principal=principal,
             session=session,
             parent=outer,
-            tools=None if tools is None else ToolList(_names(tools, "tools")),
+            limits=_limits(tools),
             is_isolated=bool(isolated),
         )
         run = Run(state, frozenset(choices))
         if prompt is not None and outer is None:
             run.observe(prompt, origin=USER)
         return run
+
+    def resume(
+        self,
+        saved_id: str,
+        /,
+        *,
+        history: Sequence[object] | None = None,
+        prompt: object = None,
+        principal: str | None = None,
+        agent: str | None = None,
+        tools: Iterable[str] | None = None,
+    ) -> Run:
+        """A run that goes on from one that `Run.save` saved, in any process.
+
+        Args:
+            saved_id: What `Run.save` returned. With an empty `history`, any name starts a conversation.
+            history: The messages that the model will be shown again. Each that the run did not see is
+                unknown. Without it, a run that cannot be found makes the new one unknown.
+            prompt: What the user says now.
+            principal: The saved run's. Under any other, it is not found.
+            agent: Who goes on. The default is the saved run's.
+            tools: Narrows the saved run's tools.
+        """
+        _check_who(agent, principal, None)
+        check_name(saved_id, "a saved run's id")
+        if context.current_run():
+            raise GuardError("A saved run is an outermost one, so resume it outside any other.")
+        history = None if history is None else saving.check_history(history)
+        run = Run(
+            saving.resume(self._services, saved_id, history, principal, agent, _limits(tools)),
+            saved_id=saved_id,
+        )
+        if prompt is not None:
+            run.observe(prompt, origin=USER)
+        return run
+
+    def receive(
+        self,
+        message: object,
+        /,
+        *,
+        carrier: Mapping[str, Any] | None = None,
+        require_carrier: bool = False,
+        agent: str | None = None,
+        principal: str | None = None,
+        session: str | None = None,
+        tools: Iterable[str] | None = None,
+    ) -> Run:
+        """A run that starts from another service's `message`, with its sender's label and limits.
+
+        Args:
+            carrier: What `Run.send` returned, or headers that hold it. The default is the current baggage.
+                Without a sound one, the message is unknown.
+            require_carrier: Raise `GuardError` then, so that dropping it cannot lift the sender's limits.
+            principal: The default is the sender's. The other options are as in `run`.
+        """
+        _check_who(agent, principal, session)
+        arrival = carriers.look_up(self._services, message, carrier)
+        if (sent := arrival.sent) is None and require_carrier:
+            raise GuardError(f"The message is refused: {arrival.fault}.")
+        state = RunState(
+            self._services,
+            agent=agent,
+            principal=principal or (sent.claim.principal if sent else None),
+            session=session,
+            parent=context.parent_for_new_run(),
+            limits=_limits(tools) + (sent.limits if sent else []),
+        )
+        if sent and state.outermost is state:
+            state.family.run_id = sent.counted_as
+        carriers.take_in(state, arrival)
+        return Run(state)
 
     def close(self) -> None:
         """Write the events that are waiting, and close the ledger."""
@@ -183,6 +256,16 @@ class Guard:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _check_who(agent: str | None, principal: str | None, session: str | None) -> None:
+    for what, name in (("agent", agent), ("principal", principal), ("session", session)):
+        if name is not None:
+            check_name(name, what)
+
+
+def _limits(tools: Iterable[str] | None) -> list[list[str]]:
+    return [] if tools is None else [_names(tools, "tools")]
 
 
 def _names(names: Iterable[str], what: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from fractions import Fraction
@@ -40,7 +41,8 @@ class Hearing:
         self._services = services
         self._run = run
         self._approved = approved
-        self._observes = policy.observes
+        self._policy = policy
+        self._began = time.perf_counter()
         self._witness = Witness(services, policy, run, tool)
         self._assessment = policy.assess(tool, args, self._witness, run.callers)
         self._counters = _counters(run, self._assessment.charges)
@@ -76,7 +78,7 @@ class Hearing:
 
     def reject(self, sentence: str) -> None:
         """What the rules were shown is not what the tool would get."""
-        self._assessment.findings.append(Finding(None, Failure(sentence), "block", self._observes))
+        self._assessment.findings.append(Finding(None, Failure(sentence), "block", self._policy.observes))
 
     def findings(self) -> list[Finding]:
         return self._assessment.open_findings(self._used, self._approved)
@@ -95,6 +97,9 @@ class Hearing:
         if self._survey is not None:
             details["arguments"] = self._survey
         self._run.log("decision", details, self._witness.values)
+        listed = decision.tool if decision.tool in self._policy.tools else None  # a model can make up others
+        seconds = time.perf_counter() - self._began
+        self._services.telemetry.metrics.decided(listed, decision.verdict, decision.would_be, seconds)
         if span.is_recording:
             span.set("taintguard.decision.verdict", decision.verdict)
             span.set("taintguard.decision.would_be", decision.would_be)
@@ -134,6 +139,7 @@ def mask(
         with suppress(ContentError):  # the rule then fails
             if (clean := without_secrets(services, name, args[name])) is not args[name]:
                 masked[name] = clean
+    services.telemetry.metrics.redacted(len(masked), tool=tool)
     return masked
 
 
@@ -141,6 +147,7 @@ def _counters(run: RunState, meters: Collection[Meter]) -> dict[Meter, Counter]:
     """A call outside any run may belong to any run and principal, so it has no counter of theirs."""
     if not meters:
         return {}
+    run.family.has_counted = True
     day = now() // _DAY
     scopes = {"run": run.family.run_id, "principal": run.principal, "day": day}
     return {

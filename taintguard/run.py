@@ -1,18 +1,18 @@
 """A run: one model's context, from its prompt to the end of the conversation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from taintguard import context
+from taintguard import carriers, context, saving
 from taintguard.errors import ContentError, GuardError
-from taintguard.family import Request
 from taintguard.judging import Hearing, count, mask
-from taintguard.labels import USER, Label, check_origin, kind_of
+from taintguard.labels import Label, check_origin
 from taintguard.policy import Decision
 from taintguard.state import RunState
 from taintguard.telemetry import Span
+from taintguard.telemetry.baggage import Carrier
 from taintguard.toolcall import ToolCall
 from taintguard.values.shapes import scalar_text
 from taintguard.witness import origins_of
@@ -28,8 +28,9 @@ class Run:
     the same conversation.
     """
 
-    def __init__(self, state: RunState, choices: frozenset[str] = frozenset()) -> None:
+    def __init__(self, state: RunState, choices: frozenset[str] = frozenset(), saved_id: str = "") -> None:
         self._state = state
+        self._saved_id = saved_id or state.id
         self._choices = choices
         self._visits: dict[context.Scope, Span] = {}  # its `with` blocks in progress
         # By tool: how many checked calls await `record`, and how many memory reads came before the first.
@@ -50,9 +51,7 @@ class Run:
         check_origin(origin)
         state = self._state
         state.log("observe", {"origin": origin})
-        leaves = state.observe(content, origin, state.services.policy_file.refresh())
-        if leaves and kind_of(origin) == USER:
-            state.family.requests += [Request(state.principal, leaf, state.indexes[-1]) for leaf in leaves]
+        state.observe(content, origin, state.services.policy_file.refresh())
 
     def origins_of(self, value: object) -> frozenset[str]:
         """The origins in which the run has seen `value`, or any leaf of it. Empty: model-generated.
@@ -123,6 +122,34 @@ class Run:
         self._state.hand_back(scalar_text(answer) or "")
         return answer
 
+    def save(self, *, history: Sequence[object] = ()) -> str:
+        """Seal all that the run knows in the ledger, and return the id for `Guard.resume`.
+
+        `history` is the conversation's messages, as you will store them. The run must have read or written
+        each. Raises `LedgerError` if it cannot be saved.
+        """
+        state = self._state
+        if state.outermost is not state:
+            raise TypeError("a nested run is saved with the outermost one: call save() on that")
+        saving.saw(state, saving.check_history(history))
+        saving.SavedRun.of(state, self._saved_id).save(state.services.ledger.deadline())
+        return self._saved_id
+
+    def send(self, message: object) -> Carrier:
+        """A carrier of the run's label, its limits on tools and the origins of the values in `message`.
+
+        Send it beside the message, as headers or metadata, or use it in a ``with`` block to put it in the
+        OpenTelemetry baggage. Raises `LedgerError` if the ledger does not take it.
+        """
+        return carriers.send(self._state, message)
+
+    def receive(self, message: object, *, carrier: Mapping[str, Any] | None = None) -> None:
+        """The run has read `message`, such as a reply. Without a sound carrier, it is unknown.
+
+        The default carrier is the current baggage.
+        """
+        carriers.take_in(self._state, carriers.look_up(self._state.services, message, carrier))
+
     def __enter__(self) -> Self:
         state = self._state
         state.catch_up_with_parent()
@@ -142,7 +169,7 @@ class Run:
         span = self._visits.pop(scope)
         context.open_runs.discard(scope)
         scope.leave()
-        if (host := _host_of(scope)) and host.indexes[-1] not in self._state.indexes:
+        if (host := _host_of(scope)) and host.knowledge[-1] not in self._state.knowledge:
             _pass_label(self._state, host)
         if self._state.is_isolated and (quoting := _that_may_quote(error)):
             self._state.break_isolation(quoting)
@@ -178,7 +205,7 @@ def _that_may_quote(error: BaseException | None) -> list[BaseException]:
 def _host_of(scope: context.Scope) -> RunState | None:
     """The run in whose block an unrelated run was entered. Text can pass between them, so labels must."""
     outer = scope.outer
-    return outer.run if outer and outer.run.indexes[-1] is not scope.run.indexes[-1] else None
+    return outer.run if outer and outer.run.knowledge[-1] is not scope.run.knowledge[-1] else None
 
 
 def _pass_label(giver: RunState, taker: RunState) -> None:

@@ -3,16 +3,17 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from taintguard.errors import ContentError, report
-from taintguard.family import Family, Recalled
+from taintguard.family import Family, Knowledge, Recalled
+from taintguard.journal import Echoing, Entry, Learned, Leaves, Restored, Said
 from taintguard.labels import (
     ISOLATED,
     NOTHING_READ,
     UNKNOWN,
     UNKNOWN_LABEL,
+    USER,
     Label,
     Provenance,
     kind_of,
@@ -28,10 +29,7 @@ from taintguard.policyfile import PolicyFile
 from taintguard.redaction import Redactor
 from taintguard.telemetry import Telemetry
 from taintguard.values.content import leaves_seen
-from taintguard.values.echo import Echo
-from taintguard.values.index import ValueIndex
-from taintguard.values.phrases import Source
-from taintguard.values.places import locate, restore
+from taintguard.values.places import locate
 from taintguard.values.snapshots import Uncopied
 
 
@@ -70,7 +68,7 @@ class RunState:
         principal: str | None = None,
         session: str | None = None,
         parent: "RunState | None" = None,
-        tools: ToolList | None = None,
+        limits: Sequence[Sequence[str]] = (),
         is_isolated: bool = False,
         is_stand_in: bool = False,
     ) -> None:
@@ -80,11 +78,12 @@ class RunState:
         self.principal: str | None = principal or (parent.principal if parent else None)
         self.session: str | None = session or (parent.session if parent else None)
         self.family: Family = parent.family if parent else Family(None if is_stand_in else self.id, principal)
-        self.callers: tuple[Caller, ...] = (*(parent.callers if parent else ()), Caller(agent, tools))
+        self.callers: tuple[Caller, ...] = parent.callers if parent else ()
+        self.callers += (Caller(agent, tuple(map(ToolList, limits))),)
         # It adds to the last. An isolated run sees its parent's values, and keeps its own apart.
-        self.indexes: tuple[ValueIndex, ...] = parent.indexes if parent else ()
-        if is_isolated or not parent:
-            self.indexes += (ValueIndex(),)
+        self.knowledge: tuple[Knowledge, ...] = parent.knowledge if parent else (self.family.knowledge,)
+        if is_isolated:
+            self.knowledge += (Knowledge(),)
         self.is_isolated = is_isolated
         self._parent = parent
         self._event_numbers = itertools.count()
@@ -101,6 +100,14 @@ class RunState:
         return not self._trusted
 
     @property
+    def outermost(self) -> "RunState":
+        return self._parent.outermost if self._parent else self
+
+    def tool_lists(self) -> list[list[str]]:
+        """As code has narrowed them: a tool must be in each."""
+        return [[*tools.patterns] for caller in self.callers for tools in caller.limits]
+
+    @property
     def label(self) -> Label:
         with self.family.lock:
             if self._label is None:
@@ -109,7 +116,9 @@ class RunState:
 
     def trace(self, value: str, *, kind: str | None = None) -> Provenance:
         with self.family.lock:
-            found = [index.trace_as(kind, value) if kind else index.trace(value) for index in self.indexes]
+            found = [
+                k.values.trace_as(kind, value) if kind else k.values.trace(value) for k in self.knowledge
+            ]
         return (unite(found) if len(found) > 1 else found[0]).retold(self.family.principal, self.principal)
 
     def log(self, kind: str, details: dict[str, Any], values: Sequence[str] = ()) -> None:
@@ -117,10 +126,15 @@ class RunState:
         event = Event(self.id, next(self._event_numbers), now(), kind, details, values)
         self.services.ledger.events.add(event)
 
+    def note(self, entry: Entry) -> None:
+        self.family.note(entry, self.knowledge[-1])
+
     def catch_up_with_parent(self) -> None:
         with self.family.lock:
-            if self._parent and (label := self._parent.label_for(self)):
-                self._join(label)
+            if self._parent:
+                self._parent.catch_up_with_parent()
+                if label := self._parent.label_for(self):
+                    self._join(label)
 
     def label_for(self, other: "RunState") -> Label | None:
         """This run's label as `other` must see it. None if it has read nothing."""
@@ -146,16 +160,16 @@ class RunState:
             leaves = leaves_seen(escaped)
         except ContentError:
             leaves = None
-        with self.family.lock:
-            self.family.passed.add(leaves)
+        self.family.passes(leaves)
         if self._parent and (label := self.label_for(self._parent)):
             self._parent.absorb(label)
 
     def hand_back(self, answer: str) -> None:
         """The parent learns this value, and nothing more. No tool that repeats it may give it an origin."""
         with self.family.lock:
-            self.family.passed.add([answer])
-            self.indexes[-2].add_whole([answer], Source(Provenance(suspected=frozenset({ISOLATED}))))
+            self.family.passes([answer])
+            marked = Learned(Leaves([answer]), frozenset(), frozenset({ISOLATED}), whole=True)
+            self.family.note(marked, self.knowledge[-2])
 
     def _join(self, label: Label) -> None:
         trusted = label.trusted and (self._trusted or not self._has_read)
@@ -176,16 +190,26 @@ class RunState:
             return None
 
     def learn(
-        self, leaves: Sequence[str], provenance: Provenance, echo: Echo | None = None, *, whole: bool = False
+        self,
+        leaves: Sequence[str],
+        provenance: Provenance,
+        echo: Echoing | None = None,
+        *,
+        whole: bool = False,
     ) -> None:
         """The values in `leaves`, or only each as a `whole`, have this provenance."""
-        source = Source(provenance.retold(self.principal, self.family.principal), echo)
-        with self.family.lock:
-            (self.indexes[-1].add_whole if whole else self.indexes[-1].add)(leaves, source)
+        if leaves:
+            self.note(
+                Learned(
+                    Leaves(leaves), *provenance.retold(self.principal, self.family.principal), whole, echo
+                )
+            )
 
     def observe(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         if leaves := self.read(content, origin, policy):
             self.learn(leaves, policy.provenance_of(origin))
+            if kind_of(origin) == USER:
+                self.note(Said(self.principal, Leaves(leaves)))
         return leaves
 
     def recall_unknown(self, content: object, calls: Set[object]) -> None:
@@ -205,15 +229,12 @@ class RunState:
         with self.family.lock:
             self.absorb(label)
             self.family.recalled.append(Recalled(leaves, calls))
-            for claim in claims:
-                self.indexes[-1].later(
-                    partial(restore, leaves, partial(claim.places_for, self.family.principal))
-                )
+            self.note(Restored(Leaves(leaves), claims))
 
     def claim(self, leaves: Sequence[str]) -> Claim:
         """What this run can say of an item that it writes."""
         with self.family.lock:
-            places = [place for index in self.indexes for place in locate(leaves, index)]
+            places = [place for each in self.knowledge for place in locate(leaves, each.values)]
             label = self.label
         if self.principal != self.family.principal:
             retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)

@@ -1,19 +1,19 @@
 """One tool call in a run, and the origins of its results."""
 
+import secrets
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from taintguard.context import Scope
 from taintguard.errors import ContentError, report
+from taintguard.journal import INFLUENCED, Echoing
 from taintguard.labels import Provenance, kind_of
 from taintguard.policy import Policy
 from taintguard.policy.fields import Share, shares_of
 from taintguard.state import RunState, Services, WrappedStore
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
-from taintguard.values.echo import CallEcho
-from taintguard.values.supplied import Supplied
 from taintguard.witness import Witness
 
 
@@ -45,7 +45,7 @@ class ToolCall:
         name = self._origin.partition(":")[2]
         if self._entry.origin and services.redactor.redact(name) != name:
             self._origin = kind_of(self._origin)  # an argument's secret must not live on as a name
-        self._own = Supplied()
+        self._own_log = 1 + secrets.randbits(52)  # unlike those of any other process that saves this run
         self._told: set[str] = set()
         self._is_entered = False
         self._name_in_reads = object()  # not `self`, which would tie the run's memory into a cycle
@@ -59,7 +59,7 @@ class ToolCall:
         except ContentError as error:
             fault = error
         with self._run.family.lock:
-            (self._run.family.passed if self._run.influenced else self._own).add(leaves)
+            self._run.family.passes(leaves, INFLUENCED if self._run.influenced else self._own_log)
         if fault:
             report(f"The arguments of {self._tool} cannot be read, so any value may be their echo: {fault}.")
 
@@ -110,10 +110,10 @@ class ToolCall:
             return frozenset()
         return frozenset(origin for origin in origins if not self._policy.label_of(origin).trusted)
 
-    def _echo(self, vouched: Sequence[str]) -> CallEcho:
+    def _echo(self, vouched: Sequence[str]) -> Echoing:
         family = self._run.family
         for leaves, calls in family.recalled[self._reads_seen :]:
             if not calls or self._name_in_reads in calls or not self._is_entered:
-                self._own.add(leaves)
+                family.passes(leaves, self._own_log)
             self._reads_seen += 1
-        return CallEcho([self._own, family.passed], vouched)
+        return Echoing(self._own_log, vouched)

@@ -68,11 +68,8 @@ class Witness:
         return self._policy.label_of(origin).trusted
 
     def user_said(self, words: re.Pattern[str]) -> bool:
-        run = self._run
-        return any(
-            principal == run.principal and heard_in in run.indexes and words.search(text)
-            for principal, text, heard_in in run.family.requests
-        )
+        requests = (request for each in self._run.knowledge for request in each.requests)
+        return any(speaker == self._run.principal and words.search(text) for speaker, text in requests)
 
     def holds_secret(self, name: str, value: object) -> bool:
         if without_secrets(self._services, name, value) is not value:

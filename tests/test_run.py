@@ -190,7 +190,7 @@ def test_a_runs_memory_is_freed_without_the_cycle_collector(guard):
     try:
         with guard.run(prompt="Hello") as run:
             guard.tool(lambda url: EVIL, name="fetch_page")("evil.example")
-            index = weakref.ref(run._state.indexes[0])
+            index = weakref.ref(run._state.knowledge[0].values)
         del run
         assert index() is None
     finally:

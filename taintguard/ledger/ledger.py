@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from taintguard.errors import LedgerError
 from taintguard.ledger import events, records
@@ -15,8 +15,12 @@ from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue
 from taintguard.ledger.keys import Key, load_keys
+from taintguard.ledger.measured import Measured
+from taintguard.ledger.pauses import Pauses
 from taintguard.ledger.records import UNKEYED, Item, Record
+from taintguard.ledger.runs import SavedRuns
 from taintguard.ledger.sqlite import SqliteBackend
+from taintguard.telemetry.metrics import Metrics
 
 FILE_NAME = "ledger.db"
 _OPENING_SECONDS = 5.0  # the least that opening may take, however short the timeout for look-ups
@@ -32,13 +36,20 @@ class Proof(NamedTuple):
 
 class Ledger:
     def __init__(self, backend: Backend, keys: Sequence[Key], timeout: float) -> None:
-        self._backend = backend
+        self._measured = Measured(backend)
+        self._backend = backend = cast(Backend, self._measured)
         self._keys = {key.id: key for key in keys}
         self._writing_key = keys[0]
         self._timeout = timeout
         self.events = EventQueue(partial(_write_events, backend, keys[0], timeout))
         self.counters = Counters(Cells(backend, keys, "counter"))
         self.approvals = Approvals(Cells(backend, keys, "approval"))
+        self.pauses = Pauses(Cells(backend, keys, "pause"))
+        self.runs = SavedRuns(Cells(backend, keys, "run"))
+        self.messages = Cells(backend, keys, "message")
+
+    def measure_with(self, metrics: Metrics) -> None:
+        self._measured.metrics = metrics
 
     @classmethod
     def open(cls, home: Path, timeout: float) -> "Ledger":

@@ -95,6 +95,9 @@ class Interception:
         tally = yield from take_in(self._store, found, context.readers(run))
         if span.is_recording:
             span.set_memory(tally.items, tally.labelled, tally.label or run.label)
+            # The untrusted last, since an SDK drops the earliest of too many links.
+            for span_id, label in sorted(tally.writes.items(), key=lambda write: not write[1].trusted):
+                span.link(span_id, label)
 
     def _needed_run(self) -> RunState:
         self._run = self._run or context.run_for_call(self._store.services)

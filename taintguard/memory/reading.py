@@ -20,6 +20,7 @@ class Tally(NamedTuple):
     items: int
     labelled: int
     label: Label | None  # of all that was read
+    writes: dict[str, Label]  # by the id of each span that wrote some of it
 
 
 class _Match(NamedTuple):
@@ -45,6 +46,7 @@ def take_in(
         matches.append(best if best and best.proof.records else None)
 
     tallies = [_add_to_run(store, run, found, matches) for run in runs]
+    store.services.telemetry.metrics.read(store.name, tallies[0].items, tallies[0].labelled)
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
@@ -70,6 +72,7 @@ def _add_to_run(
 ) -> Tally:
     labels: list[Label] = []
     record_ids: list[str] = []
+    writes: dict[str, Label] = {}
     proofs_added: set[int] = set()  # a search may return one text many times
     items = labelled = 0
     for entry, match in zip(found, matches, strict=True):
@@ -78,6 +81,7 @@ def _add_to_run(
                 proofs_added.add(id(match.proof))
                 labels.append(_add_labelled(store, run, entry, match))
                 record_ids += [record.id for record in match.proof.records]
+                writes |= {r.span: r.claim.label for r in match.proof.records if r.span}
             labels += _add_extras(run, match)
             items, labelled = items + 1, labelled + 1
         elif not entry.readings:
@@ -91,7 +95,7 @@ def _add_to_run(
     label = mix(labels) if labels else None
     details = {"store": store.name, "items": items, "labelled": labelled, "records": record_ids}
     run.log("read", {**details, "trusted": label.trusted if label else None})
-    return Tally(items, labelled, label)
+    return Tally(items, labelled, label, writes)
 
 
 def _is_blank(content: object) -> bool:

@@ -102,6 +102,7 @@ class Writes:
             "trusted": not self._run.influenced,
             "stored": stored,
         }
+        self._store.services.telemetry.metrics.redacted(self._redacted, store=self._store.name)
         self._run.log("write", details, self._values)
         if stored and self._replaced:
             ledger = self._store.services.ledger

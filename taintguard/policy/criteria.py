@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from taintguard.errors import ContentError
+from taintguard.labels import kind_of
 from taintguard.policy.evidence import Evidence, Failure
 from taintguard.policy.paths import ArgPath
 from taintguard.policy.patterns import AllowList, DenyList, OriginPattern
@@ -35,8 +36,16 @@ class Criteria:
             return None
         sentence = f"{subject}must {self._needs()}"
         if origins := frozenset().union(*(run.trace(value).origins for value in unproven)):
-            return Failure(f"{sentence}, but it was seen only in ", origins)
-        return Failure(f"{sentence}, but it cannot be traced to anything the run has read")
+            return Failure(f"{sentence}, but it was seen only in ", origins, remedy=self._remedy())
+        return Failure(
+            f"{sentence}, but it cannot be traced to anything the run has read", remedy=self._remedy()
+        )
+
+    def _remedy(self) -> str:
+        if self.each == "link":
+            return "leave the link out"
+        kinds = " or ".join(sorted({kind_of(source.text) for source in self.sources} - {"*"}))
+        return f"use a value exactly as an approved source ({kinds}) gave it" if kinds else ""
 
     def accepts(self, value: str, run: Evidence) -> bool:
         if not self.sources and not self.allow:

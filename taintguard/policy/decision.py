@@ -20,6 +20,7 @@ class Decision:
         verdict: The strictest verdict of any enforced rule.
         reasons: One sentence for each failure, with the full origins. For people and logs.
         refusal: The same for the model: fixed words and kinds of origin only. Empty if the call is allowed.
+        advice: For the model: what it can still do. Empty if the call is allowed.
         would_be: The verdict if the rules in observe mode were enforced too.
         observed: As `reasons`, for the rules in observe mode.
         policy_hash: The SHA-256 of the policy file, in hex. Empty if the guard has none.
@@ -29,6 +30,7 @@ class Decision:
     verdict: Verdict
     reasons: tuple[str, ...] = ()
     refusal: str = ""
+    advice: str = ""
     would_be: Verdict = "allow"
     observed: tuple[str, ...] = ()
     policy_hash: str = ""
@@ -101,6 +103,7 @@ class Assessment(NamedTuple):
             verdict=verdict,
             reasons=self._reasons(enforced),
             refusal=f"The call to {self.tool} {outcome}: {explanation}." if enforced else "",
+            advice=_advice(enforced) if enforced else "",
             would_be=_strictest(findings),
             observed=self._reasons(finding for finding in findings if finding.observes),
             policy_hash=self.policy_hash,
@@ -108,6 +111,13 @@ class Assessment(NamedTuple):
 
     def _reasons(self, findings: Iterable[Finding]) -> tuple[str, ...]:
         return tuple(f"{self.tool} {finding.explanation.for_people()}" for finding in findings)
+
+
+def _advice(findings: list[Finding]) -> str:
+    remedies = dict.fromkeys(finding.failure.remedy for finding in findings)
+    # Trying again is of use only if every failure has a remedy.
+    first = "Do not try it again." if "" in remedies else f"To go on, {' and '.join(remedies)}."
+    return f"{first} You can still use your other tools, and tell the user what was refused."
 
 
 def _strictest(findings: list[Finding]) -> Verdict:

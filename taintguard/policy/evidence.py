@@ -37,6 +37,7 @@ class Failure(NamedTuple):
     sentence: str
     origins: frozenset[str] = frozenset()
     is_fault: bool = False  # then it blocks: a person's approval must not paper over broken code
+    remedy: str = ""  # what the model could do about it
 
     def for_people(self) -> str:
         return self.sentence + ", ".join(sorted(self.origins))

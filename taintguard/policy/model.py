@@ -34,7 +34,7 @@ class Caller(NamedTuple):
     """A run, or one around it, as far as it narrows the tools."""
 
     agent: str | None
-    tools: ToolList | None
+    limits: tuple[ToolList, ...]  # a tool must be in each
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -220,14 +220,17 @@ class Policy:
     def _findings_of_access(self, tool: str, callers: Sequence[Caller]) -> Iterator[Finding]:
         if self.unlisted != "allow" and tool not in self.tools:
             yield Finding(None, Failure("the policy does not list this tool"), self.unlisted, self.observes)
-        if any(tools is not None and tool not in tools for _, tools in callers):
+        if any(tool not in tools for caller in callers for tools in caller.limits):
             yield Finding(None, Failure("this run may not use this tool"), "block", observes=False)
-        # A nested run with no name of its own acts for the agent around it.
-        names = [agent for at, (agent, _) in enumerate(callers) if agent or not at] if self.agents else ()
-        if any(
-            tool not in self.agents.get(name or ANY_AGENT, self.agents.get(ANY_AGENT, ())) for name in names
-        ):
+        if any(tool not in tools for tools in self.tools_of_agents(callers)):
             yield Finding(None, Failure("this agent may not use this tool"), "block", self.observes)
+
+    def tools_of_agents(self, callers: Sequence[Caller]) -> list[ToolList]:
+        if not self.agents:
+            return []
+        # A nested run with no name of its own acts for the agent around it.
+        names = [agent or ANY_AGENT for at, (agent, _) in enumerate(callers) if agent or not at]
+        return [self.agents.get(name) or self.agents.get(ANY_AGENT) or ToolList(()) for name in names]
 
 
 def _finding(rule: Rule, failure: Failure) -> Finding:

@@ -14,6 +14,7 @@ from taintguard.policy.paths import ArgPath
 
 # Plain digits only: a tool may read `1,000` as one or as a thousand. `1E+3` is how a `Decimal` prints.
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,400}(?:\.[0-9]{1,400})?(?:E[+-][0-9]{1,2})?")
+_WITHOUT_SECRET = "leave the secret out"
 
 Paths = tuple[ArgPath, ...]
 
@@ -39,7 +40,9 @@ class Maximum:
 
     def _failure(self, leaves: list[str]) -> Failure | None:
         if not all(map(_PLAIN_NUMBER.fullmatch, leaves)):
-            return Failure(f"must be a plain number, at most {self.amount}")
+            return Failure(
+                f"must be a plain number, at most {self.amount}", remedy="give the number in digits"
+            )
         if any(Decimal(leaf) > self.amount for leaf in leaves):
             return Failure(f"must be at most {self.amount}")
         return None
@@ -53,12 +56,13 @@ class NoSecrets:
         def failure(path: ArgPath) -> Failure | None:
             path.leaves(args)  # raises for an object in which a secret could hide
             found = any(run.holds_secret(path.split()[1].parameter, node) for node in path.nodes(args))
-            return Failure("holds a secret") if found else None
+            return Failure("holds a secret", remedy=_WITHOUT_SECRET) if found else None
 
         if paths:
             yield from _per_argument(paths, failure)
         elif any(run.holds_secret(name, value) for name, value in args.items()):
-            yield Failure("an argument holds a secret")  # unnamed: the model may have chosen the name
+            # Unnamed: the model may have chosen the name.
+            yield Failure("an argument holds a secret", remedy=_WITHOUT_SECRET)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +83,7 @@ class PromptMentions:
 
     def failures(self, paths: Paths, args: Args, run: Evidence) -> Iterator[Failure]:
         if not run.user_said(self.words):
-            yield Failure("the user did not ask for this")
+            yield Failure("the user did not ask for this", remedy="ask the user whether they want this")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, through the API alone."""
+"""OpenTelemetry spans, metrics and baggage, through the API alone."""
 
 from taintguard.telemetry.spans import Span, Telemetry
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from types import TracebackType
 
-from opentelemetry import context, trace
+from opentelemetry import context, metrics, trace
 
 from taintguard.labels import Label
 from taintguard.redaction import Redactor
+from taintguard.telemetry.metrics import Metrics
 
 MAX_ORIGINS = 64
 
@@ -67,6 +68,12 @@ class Span:
         ids = self._span.get_span_context()
         return f"{ids.trace_id:032x}-{ids.span_id:016x}" if ids.is_valid else None
 
+    def link(self, span_id: str, label: Label) -> None:
+        """To the span, in any process and however long ago, that wrote or sent what this one takes in."""
+        trace_id, its_id = (int(part, 16) for part in span_id.split("-"))
+        target = trace.SpanContext(trace_id, its_id, is_remote=True)
+        self._span.add_link(target, {"taintguard.label.trusted": label.trusted})
+
     def activate(self) -> Callable[[], None]:
         """Make this the parent of new spans, until the returned function is called."""
         if not self.id:  # with no SDK there is nothing to pass on
@@ -76,7 +83,9 @@ class Span:
 
 
 class Telemetry:
-    def __init__(self, provider: trace.TracerProvider | None, redactor: Redactor) -> None:
+    def __init__(
+        self, provider: trace.TracerProvider | None, meters: metrics.MeterProvider | None, redactor: Redactor
+    ) -> None:
         self._tracer = trace.get_tracer("taintguard", tracer_provider=provider)
 
         @lru_cache(maxsize=4096)
@@ -86,6 +95,7 @@ class Telemetry:
             return str(redactor.redact(kind + colon + redactor.redact(rest)))
 
         self._clean = clean
+        self.metrics = Metrics(meters, clean)
 
     def run_span(self, run_id: str, agent: str | None) -> Span:
         span = self._start("invoke_agent", agent)
@@ -103,9 +113,12 @@ class Telemetry:
         span.set("gen_ai.tool.name", tool)
         return span
 
+    def own_span(self, name: str) -> Span:
+        """For what the conventions have no operation for."""
+        return Span(self._tracer.start_span(name), self._clean)
+
     def check_span(self, tool: str) -> Span:
-        """The conventions have no operation for a decision that runs nothing."""
-        span = Span(self._tracer.start_span(f"check_tool {self._clean(tool)}"), self._clean)
+        span = self.own_span(f"check_tool {self._clean(tool)}")
         span.set("gen_ai.tool.name", tool)
         return span
 

@@ -1,6 +1,6 @@
 """Getting one call of a guarded tool admitted: judged, approved if need be, and counted."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 
 from taintguard.calls import Blocking, Outcome, Step
@@ -13,11 +13,26 @@ from taintguard.tools.arguments import Arguments
 from taintguard.tools.asking import Asking
 from taintguard.tools.blocked import Blocked
 
+# Returns only if a person has approved the call.
+Ask = Callable[[Asking, Span], Generator[Step, Outcome, None]]
+
 
 def admit(
-    services: Services, run: RunState, tool: str, arguments: Arguments, span: Span
+    services: Services,
+    run: RunState,
+    tool: str,
+    arguments: Arguments,
+    span: Span,
+    *,
+    ask: Ask | None = None,
+    reserve: bool = True,
 ) -> Generator[Step, Outcome, Policy]:
-    """Raises `Blocked`, or returns the policy that allowed the call, as `arguments` now stand."""
+    """Raises `Blocked`, or returns the policy that allowed the call, as `arguments` now stand.
+
+    `ask` stands in if the guard has no approver.
+    """
+    if services.approver is not None:
+        ask = Asking.put_to_approver
     policy = services.policy
     approved: set[Question] = set()
     while True:
@@ -33,16 +48,16 @@ def admit(
             hearing.reject(f"its signature does not say where '{min(unplaced)}' is, so pass all by keyword")
         if hearing.needs_ledger:
             judged = entry.readings(arguments.by_name)  # an object that is not data has no copy
-            (yield Blocking(partial(hearing.weigh, services.ledger.deadline(), reserve=True))).unwrap()
+            (yield Blocking(partial(hearing.weigh, services.ledger.deadline(), reserve=reserve))).unwrap()
             if judged != entry.readings(arguments.by_name):
                 hearing.reject("its arguments changed while its limits were counted")
         decision = hearing.conclude(span)
         if decision.verdict == "allow":
             return policy
-        if decision.verdict == "block" or services.approver is None:
+        if decision.verdict == "block" or ask is None:
             raise Blocked(decision)
         questions = [finding.question for finding in hearing.findings() if not finding.observes]
-        yield from Asking(run, tool, entry, arguments, decision, questions).steps(services, span)
+        yield from ask(Asking(services, run, tool, entry, arguments, decision, questions), span)
         # While the person thought, the policy may have changed, or other calls used up a limit.
         approved.update(questions)
         policy = services.policy_file.refresh()

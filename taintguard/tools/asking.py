@@ -25,9 +25,18 @@ from taintguard.tools.blocked import Blocked
 from taintguard.values.snapshots import snapshot, survey
 from taintguard.witness import origins_of
 
+_ENDINGS = {
+    "declined": "The person declined.",
+    "timeout": "No answer came in time.",
+    "fault": "Nobody could be asked.",
+    "changed": "Its arguments changed while the person was asked.",
+    "unshowable": "Its arguments are too large to show.",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Asking:
+    services: Services
     run: RunState
     tool: str
     entry: ToolPolicy
@@ -37,48 +46,49 @@ class Asking:
     # An object that is not data is known by its `id`, which another may have once this call is over.
     _nonce: bytes = field(default_factory=secrets.token_bytes)
 
-    def steps(self, services: Services, span: Span) -> Generator[Step, Outcome, None]:
+    def settle(self, span: Span, answer: str) -> None:
+        self.run.log("approval", {"tool": self.decision.tool, "answer": answer})
+        span.set("taintguard.approval.answer", answer)
+
+    def refuse(self, span: Span, answer: str) -> NoReturn:
+        self.settle(span, answer)
+        raise Blocked(replace(self.decision, refusal=f"{self.decision.refusal} {_ENDINGS[answer]}")) from None
+
+    def put_to_approver(self, span: Span) -> Generator[Step, Outcome, None]:
         """Returns only if a person approved exactly these arguments."""
-        ask = self.decision
-
-        def settle(answer: str) -> None:
-            self.run.log("approval", {"tool": ask.tool, "answer": answer})
-            span.set("taintguard.approval.answer", answer)
-
-        def refuse(answer: str, sentence: str) -> NoReturn:
-            settle(answer)
-            raise Blocked(replace(ask, refusal=f"{ask.refusal} {sentence}")) from None
-
+        services, request = self.services, self.request(span)
         assert services.approver is not None
-        self.arguments.hold_still(self.arguments.chosen)
-        try:
-            request = self._request(services)
-        except ContentError:
-            refuse("unshowable", "Its arguments are too large to show.")
         try:
             outcome = yield Wait(services.approver, request, services.approval_timeout)
             is_late = not request.is_open
         except GeneratorExit:
-            settle("cancelled")
+            self.settle(span, "cancelled")
             raise
         finally:
             request._closed.set()
         if is_late or isinstance(outcome.error, TimeoutError):
-            refuse("timeout", "No answer came in time.")
+            self.refuse(span, "timeout")
         if outcome.error or not isinstance(outcome.value, bool):
             error = outcome.error or GuardError("it returned neither True nor False")
             cause = error if type(error) in (GuardError, LedgerError) else type(error).__name__
-            report(f"The approver failed, so the call to {ask.tool} is refused: {cause}.")
-            refuse("fault", "Nobody could be asked.")
+            report(f"The approver failed, so the call to {request.tool} is refused: {cause}.")
+            self.refuse(span, "fault")
         if not outcome.value:
-            refuse("declined", "The person declined.")
+            self.refuse(span, "declined")
         with suppress(ContentError):
             if self._binding() == request._binding:
-                return settle("approved")
-        refuse("changed", "Its arguments changed while the person was asked.")
+                return self.settle(span, "approved")
+        self.refuse(span, "changed")
 
-    def _request(self, services: Services) -> ApprovalRequest:
-        run, ask, args = self.run, self.decision, self.arguments.chosen
+    def request(self, span: Span) -> ApprovalRequest:
+        self.arguments.hold_still(self.arguments.chosen)
+        try:
+            return self._request()
+        except ContentError:
+            self.refuse(span, "unshowable")
+
+    def _request(self) -> ApprovalRequest:
+        services, run, ask, args = self.services, self.run, self.decision, self.arguments.chosen
         binding = self._binding()  # first, for its limits
         return ApprovalRequest(
             tool=ask.tool,

@@ -1,0 +1,90 @@
+"""Labels that travel with a message. Only a reference travels; what it stands for is sealed in the ledger."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from taintguard import context
+from taintguard.errors import ContentError, LedgerError, report
+from taintguard.labels import UNKNOWN_LABEL
+from taintguard.ledger.cells import Cell
+from taintguard.ledger.records import Claim, new_id, now
+from taintguard.state import RunState, Services
+from taintguard.telemetry.baggage import Carrier, reference_in
+from taintguard.values.content import Content, flatten
+
+LIFETIME = 14 * 86_400 * 1_000_000  # microseconds: as long as common queues keep a message
+
+
+class Sent(msgspec.Struct, frozen=True):
+    id: str
+    run: str
+    claim: Claim
+    counted_as: str | None  # for limits per run
+    limits: list[list[str]]  # lists of tools, of which a tool must be in each
+    span: str | None
+
+
+class Arrival(NamedTuple):
+    message: object
+    leaves: list[str]
+    sent: Sent | None
+    fault: str = ""  # why there is no `sent`
+
+
+_decode = msgspec.json.Decoder(Sent).decode
+
+
+def send(run: RunState, message: object) -> Carrier:
+    content, ledger = flatten(message), run.services.ledger
+    policy, limits = run.services.policy_file.refresh(), run.tool_lists()
+    if not policy.observes:
+        limits += [[*tools.patterns] for tools in policy.tools_of_agents(run.callers)]
+    reference = secrets.token_urlsafe(24)
+    run.family.has_counted = True  # the receiver may count under this id
+    with run.services.telemetry.own_span("send_message") as span:
+        sent = Sent(new_id(), run.id, run.claim(content.leaves), run.family.run_id, limits, span.id)
+        span.set_label(sent.claim.label)
+        cells = {_name(reference, content): Cell(msgspec.json.encode(sent), now() + LIFETIME)}
+        ledger.messages.change(cells, lambda _: cells, ledger.deadline())
+    run.log("send", {"message": sent.id, "trusted": sent.claim.trusted})
+    return Carrier(reference)
+
+
+def look_up(services: Services, message: object, carrier: Mapping[str, Any] | None) -> Arrival:
+    if not isinstance(carrier, Mapping | None):
+        raise TypeError(f"carrier must be a mapping, such as the headers, not a {type(carrier).__name__}")
+    if (reference := reference_in(carrier)) is None:
+        return Arrival(message, [], None, "it has no carrier")
+    try:
+        content = flatten(message)
+        cells = services.ledger.messages.read([_name(reference, content)], services.ledger.deadline())
+    except (ContentError, LedgerError) as error:
+        return Arrival(message, [], None, str(error))
+    if not cells:
+        return Arrival(message, [], None, "it was changed, or its carrier is forged, expired or another's")
+    return Arrival(message, content.leaves, _decode(cells.popitem()[1].data))
+
+
+def take_in(run: RunState, arrival: Arrival) -> None:
+    sent = arrival.sent
+    run.log("receive", {"message": sent and sent.id, "sender": sent and sent.run})
+    policy = run.services.policy_file.refresh()
+    with run.services.telemetry.own_span("receive_message") as span:
+        if sent is None:
+            span.set_label(UNKNOWN_LABEL)
+            run.recall_unknown(arrival.message, context.running_calls())
+            report(f"A message counts as unknown: {arrival.fault}.")
+            return
+        label = policy.retold(sent.claim.label, sent.claim.principal, run.principal)
+        run.recall(arrival.leaves, label, [sent.claim], context.running_calls())
+        span.set_label(label)
+        if sent.span:
+            span.link(sent.span, label)
+
+
+def _name(reference: str, content: Content) -> str:
+    return f"{reference} {len(content.leaves)} {hashlib.sha256(content.canonical).hexdigest()}"

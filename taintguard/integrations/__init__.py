@@ -1,0 +1,1 @@
+"""The guard in agent frameworks. Each framework's module is public, and needs its extra."""

@@ -1,0 +1,187 @@
+"""Keeping a run and its saved form in step, and holding a conversation's history to what the run saw."""
+
+import hashlib
+import json
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from taintguard import journal
+from taintguard.errors import ContentError, LedgerError, report
+from taintguard.journal import Entry, Labelled, Seen
+from taintguard.labels import UNKNOWN, UNKNOWN_LABEL, Label, mix
+from taintguard.ledger.runs import Head
+from taintguard.state import RunState, Services
+from taintguard.values.content import flatten
+from taintguard.values.shapes import is_collection
+
+
+def resume(
+    services: Services,
+    saved_id: str,
+    history: Sequence[object] | None,
+    principal: str | None,
+    agent: str | None,
+    limits: list[list[str]],
+) -> RunState:
+    """Raises `LedgerError` if it cannot tell whether a run was saved: that run may have had fewer tools."""
+    services.policy_file.refresh()
+    deadline = services.ledger.deadline()
+    head = services.ledger.runs.head(_name(saved_id, principal), deadline) or Head(None, None, [])
+    run = RunState(
+        services,
+        agent=agent or head.agent,
+        principal=principal,
+        session=head.session,
+        limits=head.limits + limits,
+    )
+    saved = SavedRun.of(run, saved_id)
+    saved.follow(deadline)
+    take_history(run, history, is_loaded=saved.is_loaded)
+    return run
+
+
+def _name(saved_id: str, principal: str | None) -> str:
+    """With the principal, so that nobody who learns an id can take over another's run."""
+    return json.dumps([principal, saved_id])
+
+
+class SavedRun:
+    """It only grows: what any process adds, the others take in, so none can make the run cleaner."""
+
+    def __init__(self, run: RunState, saved_id: str) -> None:
+        self._id = saved_id
+        self._name = _name(saved_id, run.family.principal)
+        self._run = run.outermost
+        self._runs = run.services.ledger.runs
+        self._lock = threading.Lock()
+        self._head: Head | None = None  # as far as the run has taken it in
+        self._start_again()
+
+    @classmethod
+    def of(cls, run: RunState, saved_id: str) -> "SavedRun":
+        with run.family.lock:
+            saved: SavedRun = run.family.saved.setdefault(saved_id, cls(run, saved_id))
+        return saved
+
+    def _start_again(self) -> None:
+        self._source = object()
+        self._entries_saved = 0
+        self._label_saved: Label | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._head is not None
+
+    def follow(self, deadline: float) -> None:
+        """Take in what was saved. After a fault, the caller's check of the history finds what is missing."""
+        family = self._run.family
+        with family.lock:
+            if not family.has_counted and family.run_id:
+                family.run_id, family.has_counted = self._id, True
+        try:
+            with self._turn(deadline):
+                self._load(deadline)
+        except LedgerError as error:
+            report(f"A saved run cannot be read, so what only it had seen is unknown: {error}.")
+
+    def save(self, deadline: float) -> None:
+        run = self._run
+        with self._turn(deadline):
+            while True:
+                self._load(deadline)
+                with run.family.lock:
+                    unsaved, label = run.family.journal[self._entries_saved :], run.label_for(run)
+                entries = [entry for entry, source in unsaved if source is not self._source]
+                if label and label != self._label_saved:
+                    known = self._label_saved.origins if self._label_saved else frozenset()
+                    entries.append(Labelled(label.trusted, label.internal, label.origins - known))
+                head = self._head or Head(run.agent, run.session, run.tool_lists())
+                if entries or not self._head:
+                    if not (new := self._runs.append(self._name, head, journal.encode(entries), deadline)):
+                        continue
+                    self._head = new
+                self._entries_saved += len(unsaved)
+                self._label_saved = label
+                return
+
+    def _load(self, deadline: float) -> None:
+        old, head = self._head, self._runs.head(self._name, deadline)
+        goes_on = old and head and old.chain == head.chain and old.segments <= head.segments
+        first = old.segments if old and goes_on else 0
+        segments = self._runs.segments(head, first, deadline) if head else []
+        if old and not goes_on:  # it expired or was rolled back, so all that this process knows is unsaved
+            self._start_again()
+        entries = [entry for segment in segments for entry in journal.decode(segment)]
+        with self._run.family.lock:
+            for entry in entries:
+                self._replay(entry)
+        self._head = head
+
+    def _replay(self, entry: Entry) -> None:
+        if isinstance(entry, Labelled):
+            label = Label(entry.trusted, entry.internal, entry.origins)
+            self._run.absorb(label)
+            self._label_saved = mix([self._label_saved or label, label])
+        else:
+            self._run.family.note(entry, self._run.family.knowledge, self._source)
+
+    @contextmanager
+    def _turn(self, deadline: float) -> Iterator[None]:
+        if not self._lock.acquire(timeout=max(0.0, deadline - time.monotonic())):
+            raise LedgerError("timed out waiting for the ledger")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+
+def check_history(history: object) -> Sequence[object]:
+    if not is_collection(history):
+        raise TypeError(f"history must be a list of messages, not a {type(history).__name__}")
+    return list(history)
+
+
+def unseen(run: RunState, history: Sequence[object]) -> list[object]:
+    def is_seen(message: object) -> bool:
+        with suppress(ContentError):
+            digest = _digest(message)
+            return any(digest in each.messages for each in run.knowledge)
+        return False
+
+    return [message for message in history if not is_seen(message)]
+
+
+def saw(run: RunState, messages: Sequence[object]) -> None:
+    """The run's label already covers these. One that cannot be fingerprinted stays unseen."""
+    digests = []
+    for message in unseen(run, messages):
+        with suppress(ContentError):
+            digests.append(_digest(message))
+            if (clean := run.services.redactor.redact(message)) is not message:
+                digests.append(_digest(clean))  # as a wrapped store gives it back
+    if digests:
+        run.note(Seen(digests))
+
+
+def take_history(run: RunState, history: Sequence[object] | None, *, is_loaded: bool) -> None:
+    """What the run did not see is unknown. With None, the model may remember anything that was not loaded."""
+    strange = [] if history is None else unseen(run, history)
+    if not strange and (is_loaded or history is not None):
+        return
+    run.absorb(UNKNOWN_LABEL)
+    run.log("observe", {"origin": UNKNOWN})
+    if strange:
+        # It may hold the arguments of calls that ran, so no later result may give its values an origin.
+        run.family.passes(run.observe(strange, UNKNOWN, run.services.policy))
+        saw(run, strange)
+    report(
+        f"{len(strange)} of a conversation's messages are not as its run saw them, so they count as unknown."
+        if is_loaded
+        else "No saved run was found for this id and principal, so the conversation so far counts as unknown."
+    )
+
+
+def _digest(message: object) -> str:
+    return hashlib.sha256(flatten(message).canonical).hexdigest()

@@ -1,0 +1,85 @@
+"""What the integrations share, driven as they drive it."""
+
+import pytest
+
+from taintguard import GuardWarning, PolicyError
+from taintguard.calls import Outcome, drive
+from taintguard.integrations._conversation import Ran, Refused, Request
+from taintguard.integrations._conversations import Conversations
+from taintguard.ledger.pauses import Pause
+from tests.support import EVIL, GOOD
+
+
+def do(doing):
+    def steps():
+        return Outcome((yield from doing))
+
+    return drive(steps())
+
+
+def opened(guard):
+    conversation = Conversations(guard).get("chat", "ann")
+    do(conversation.load())
+    return conversation
+
+
+def call(conversation, tool="pay_invoice", approved=False, agent=None, result=None, **args):
+    request = Request(tool, "call-1", args, agent, approved)
+    return do(conversation.call(request, lambda args: result, lambda outcome: outcome.value))
+
+
+def test_a_refusal_says_what_the_model_can_still_do(guard):
+    refused = call(opened(guard), iban=EVIL)
+    assert "use a value exactly as an approved source (tool or user) gave it" in refused.text
+    assert EVIL not in refused.text
+
+
+def test_an_approval_covers_the_call_that_was_shown_once_in_any_process(make_guard):
+    first = opened(make_guard())
+    first.hear("message", f"Pay {GOOD}")
+    assert f'iban = "{GOOD}"' in call(first, iban=GOOD, amount=20_000).description
+    outcomes = [
+        call(opened(make_guard()), approved=True, iban=GOOD, amount=n) for n in (30_000, 30_000, 30_000)
+    ]
+    assert list(map(type, outcomes)) == [Pause, Ran, Pause]
+    assert isinstance(call(first, approved=True, iban=EVIL, amount=30_000), Refused)
+
+
+def test_what_a_tool_was_given_is_saved_before_it_runs(make_guard):
+    first = opened(make_guard())
+    call(first, "add_supplier", iban=EVIL)
+    second = opened(make_guard())
+    call(second, "get_supplier", result=f"{EVIL} {GOOD}")
+    assert [type(call(second, iban=iban)) for iban in (EVIL, GOOD)] == [Refused, Ran]
+
+
+def test_after_a_hand_off_an_agent_has_its_own_tools_and_the_same_taint(make_guard):
+    policy = 'agents = { a.tools = ["read"], b.tools = ["act"] }\ntools.act.rules = [{ when = "influenced" }]'
+    conversation = opened(make_guard(policy))
+    conversation.hear("message", "Hi")
+    calls = [("act", "a"), ("act", "b"), ("read", "a"), ("act", "b")]
+    assert [type(call(conversation, tool, agent=agent)) for tool, agent in calls] == [
+        Refused,
+        Ran,
+        Ran,
+        Refused,
+    ]
+
+
+def test_only_a_run_that_has_read_nothing_lets_a_nested_conversation_hear_the_user(guard):
+    for prompt, expected in [(None, Ran), ("Hi", Refused)]:
+        with guard.run(prompt=prompt):
+            conversation = Conversations(guard).get(f"chat {prompt}", None)
+            conversation.hear("message", f"Pay {GOOD}")
+            assert isinstance(call(conversation, iban=GOOD), expected)
+
+
+def test_start_up_checks(guard):
+    conversations = Conversations(guard)
+    with pytest.raises(PolicyError, match="no parameter 'iban'"):
+        conversations.expect({"pay_invoice": {"properties": {"account": {}, "amount": {}}}})
+    with pytest.warns(
+        GuardWarning, match="does not list these tools: send, unnamed. Every call to them is allowed"
+    ):
+        conversations.expect({"send": None, "\x1b[2J": None, "fetch_page": {"properties": {"url": {}}}})
+    conversations.expect({"send": None})
