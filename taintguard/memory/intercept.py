@@ -7,6 +7,7 @@ from typing import Any
 
 from taintguard import context
 from taintguard.calls import BECOME_ASYNC, Invoke, Outcome, Step, Steps
+from taintguard.memory.kinds import NO_CONTENT
 from taintguard.memory.method import Call, Found, Method
 from taintguard.memory.reading import take_in
 from taintguard.memory.store import Store
@@ -18,11 +19,10 @@ from taintguard.values.content import holds_text
 
 
 class Interception:
-    def __init__(self, store: Store, method: Method, call: Call, proxy: object) -> None:
+    def __init__(self, store: Store, method: Method, call: Call) -> None:
         self._store = store
         self._method = method
         self._call = call
-        self._proxy = proxy
         self._run = context.current_run()  # now, since an awaitable or iterator may outlive it
 
     def steps(self, *, seems_async: bool = False) -> Steps:
@@ -31,11 +31,17 @@ class Interception:
         invoke: Callable[[], Any] = partial(method.invoke, call)
         operation = method.operation_of(call)
         if operation is None:
-            self._warn_of_secrets()
+            if method is not NO_CONTENT:
+                self._warn_of_secrets()
             return (yield from self._deliver((yield Invoke(invoke, keep=call.store))))
 
         run = self._needed_run()
         with self._store.services.telemetry.memory_span(operation, self._store.name) as span:
+            if question := method.look_first(call):
+                if (answer := (yield Invoke(question, span.activate))).error:
+                    span.set_error(answer.error)
+                    return answer
+                call.before = answer.value
             writes = Writes(self._store, run)
             if not method.prepare(call, writes.save, writes.scrub):
                 self._warn_of_secrets()
@@ -51,8 +57,10 @@ class Interception:
             if not isinstance(outcome.error, KeyError):  # that is a miss
                 span.set_error(outcome.error)
             if writes.items:
-                yield from writes.settle(outcome)
-            return (yield from self._deliver(outcome, span, is_read=not writes.items))
+                count = len(writes.items)
+                taken = [None] * count if outcome.error else method.taken(call, outcome.value, count)
+                yield from writes.settle(outcome.value, taken)
+            return (yield from self._deliver(outcome, span, is_read=operation == "search_memory"))
 
     def _deliver(self, outcome: Outcome, span: Span | None = None, *, is_read: bool = False) -> Steps:
         result = outcome.value
@@ -60,7 +68,9 @@ class Interception:
         is_write = span is not None and not is_read
         # `with store as s`, or a chained call, must not lose the proxy. But a list may be its own entries.
         if result is self._call.store and not (is_read and isinstance(result, list)):
-            outcome = Outcome(self._proxy)
+            outcome = Outcome(self._call.proxy)
+        elif (child := self._call.proxy._self_adopt(result)) is not result:
+            outcome = Outcome(child)
         elif needs_relay(result):
             outcome = Outcome(relay(result, self._later_steps))
         elif outcome.error is None:
@@ -100,9 +110,11 @@ class Interception:
                 span.link(span_id, label)
 
     def _needed_run(self) -> RunState:
-        self._run = self._run or context.run_for_call(self._store.services)
+        self._run = self._run or context.run_for_call(
+            self._store.services, keeps_history=self._store.keeps_history
+        )
         return self._run
 
     def _warn_of_secrets(self) -> None:
-        if self._call.arguments:
-            self._store.warn_of_secrets(self._call.arguments, f"an argument of {self._call.name}()")
+        if arguments := self._call.unvetted:
+            self._store.warn_of_secrets(arguments, f"an argument of {self._call.name}()")

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any, Final, NamedTuple
 
 from taintguard.values.content import holds_text
@@ -47,12 +48,21 @@ class Call:
     """One call of a store's method. Its arguments can be replaced before it is made."""
 
     def __init__(
-        self, store: Any, name: str, parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
+        self,
+        store: Any,
+        name: str,
+        parameters: Parameters,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        proxy: Any = None,
     ) -> None:
         self.store = store
+        self.proxy = proxy
         self.name = name
         self._parameters = parameters
         self.arguments: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+        self.before: Any = None  # what `Method.look_first` found
+        self._vetted: set[int | str | None] = set()
 
     def find(self, parameter: int | str, usual_names: Iterable[str] = ()) -> int | str | None:
         """Where in `arguments` a parameter is. `usual_names` are tried if the signature does not name it."""
@@ -67,6 +77,20 @@ class Call:
     def get(self, parameter: int | str | None, usual_names: Iterable[str] = ()) -> Any:
         place = None if parameter is None else self.find(parameter, usual_names)
         return ABSENT if place is None else self.arguments[place]
+
+    def change(self, parameter: int | str, function: Callable[[Any], Any]) -> None:
+        """Replace an argument, unless it is omitted or None. `function` must leave no secret in it."""
+        if (place := self.find(parameter)) is not None and self.arguments[place] is not None:
+            self.arguments[place] = function(self.arguments[place])
+            self._vetted.add(place)
+
+    def vet(self, *parameters: int | str) -> None:
+        """These need no search for secrets, as vectors do not."""
+        self._vetted.update(map(self.find, parameters))
+
+    @property
+    def unvetted(self) -> dict[int | str, Any]:
+        return {place: value for place, value in self.arguments.items() if place not in self._vetted}
 
     def is_default(self, result: object) -> bool:
         """Whether `get(key, default)` missed, and gave back the caller's own default."""
@@ -110,15 +134,24 @@ class Method:
     def operation_of(self, call: Call) -> str | None:
         return self.operation
 
+    def look_first(self, call: Call) -> Callable[[], Any] | None:
+        """A question for the bare store, sync or async, whose answer `prepare` needs in `call.before`."""
+        return None
+
     def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
         """Pass each item that the call writes through `save`, and what is stored beside it through `scrub`.
 
-        Returns whether the arguments are now free of secrets, or hold only a key.
+        Returns whether the arguments are now free of secrets, or hold only a key. If not, a secret in one
+        that is not vetted draws a warning.
         """
         return False
 
     def invoke(self, call: Call) -> Any:
         return call.make()
+
+    def taken(self, call: Call, result: Any, count: int) -> Sequence[bool | None]:
+        """For each of the `count` items that were saved, whether the store took it. None: it may have."""
+        return [None if result is False or isinstance(result, Future | Awaitable) else True] * count
 
     def found(self, call: Call, result: Any) -> list[Found]:
         return Found.text_in(result)

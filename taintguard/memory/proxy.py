@@ -1,8 +1,8 @@
 """The proxy that stands in for a store, and the choice of its profile."""
 
 import inspect
-from collections.abc import Callable, Mapping, MutableMapping
-from functools import cache
+from collections.abc import Callable, Collection, Mapping, MutableMapping
+from functools import cache, lru_cache
 from typing import Any
 
 import wrapt
@@ -10,7 +10,8 @@ import wrapt
 from taintguard import context
 from taintguard.calls import drive, drive_async, is_async
 from taintguard.memory.intercept import Interception
-from taintguard.memory.langgraph import LANGGRAPH_METHODS, float_as_stored, is_langgraph_store
+from taintguard.memory.kinds import Kind
+from taintguard.memory.known import kind_of
 from taintguard.memory.mapping import DICT_METHODS, MAPPING_METHODS
 from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters, is_plain_token
 from taintguard.memory.profile import DEFAULT_METHODS, Profile, Write, method_for
@@ -30,16 +31,23 @@ def wrap(services: Services, store: Any, name: str, profile: Profile | None) -> 
         raise ValueError("this store is wrapped already; pass the store itself, not its proxy")
     if store is None or isinstance(store, type | str | bytes):
         raise TypeError("guard.memory takes a store: an object such as a dict, not its class, name or path")
+    kind = kind_of(store) or _usual_kind(store)
+    methods = kind.methods if profile is None else {**kind.methods, **_described(store, profile)}
+    wrapped = Store(services, name, kind.floats, keeps_history=kind.keeps_history)
+    cls: type = type(store)
+    return _proxy_class(_operators_of(cls))(store, wrapped, methods, kind.settings)
+
+
+def described_methods(proxy: object) -> Collection[str] | None:
+    """None if it is no wrapped store."""
+    return proxy._self_methods.keys() if isinstance(proxy, _MemoryProxy) else None
+
+
+def _usual_kind(store: object) -> Kind:
     methods = dict(DEFAULT_METHODS)
-    floats = None
-    if is_langgraph_store(store):
-        methods |= LANGGRAPH_METHODS
-        floats = float_as_stored
-    elif isinstance(store, MutableMapping):
+    if isinstance(store, MutableMapping):
         methods |= {**MAPPING_METHODS, **(DICT_METHODS if isinstance(store, dict) else {})}
-    if profile is not None:
-        methods |= _described(store, profile)
-    return _proxy_class(_operators_of(type(store)))(store, Store(services, name, floats), methods)
+    return Kind(classes=(), methods=methods)
 
 
 def _described(store: object, profile: Profile) -> dict[str, Method]:
@@ -60,32 +68,46 @@ def _described(store: object, profile: Profile) -> dict[str, Method]:
 
 class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-arg]  # generic only in its stubs
     # wrapt keeps `_self_` attributes on the proxy, and sets any other on the store.
-    def __init__(self, wrapped: Any, store: Store, methods: Mapping[str, Method]) -> None:
+    def __init__(
+        self, wrapped: Any, store: Store, methods: Mapping[str, Method], settings: Collection[str]
+    ) -> None:
         super().__init__(wrapped)
         self._self_store = store
         self._self_methods = methods
+        self._self_settings = settings
+        self._self_notes: dict[str, Any] = {}  # what a profile keeps between calls
         self._self_parameters: dict[str, Parameters] = {}
         self._self_returned_coroutine: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.__wrapped__, name)
+        if not name.startswith("_") and (child := self._self_adopt(attribute)) is not attribute:
+            return child
         if callable(attribute) and not isinstance(attribute, type):
             return wrapt.FunctionWrapper(
                 attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
             )
-        is_setting = name.startswith("_") or name.endswith("config")
+        is_setting = name.startswith("_") or name.endswith("config") or name in self._self_settings
         if not is_setting and (run := context.current_run()):  # such as `data`, or a property
             recall = run.recall_token if is_plain_token(attribute) else run.recall_unknown
             recall(attribute, context.running_calls())
         return attribute
+
+    def _self_adopt(self, result: Any) -> Any:
+        """A collection, a pipeline or a clone, or a list of them, wrapped like this store."""
+        if type(result) is list and result and all(map(kind_of, result)):
+            return list(map(self._self_adopt, result))
+        if kind_of(result) is None:
+            return result
+        return wrap(self._self_store.services, result, self._self_store.name, None)
 
     def _self_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = getattr(self.__wrapped__, name)
         if name not in self._self_parameters:
             self._self_parameters[name] = Parameters.of(function)
         method = self._self_methods.get(name, UNDESCRIBED)
-        call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs)
-        interception = Interception(self._self_store, method, call, self)
+        call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs, self)
+        interception = Interception(self._self_store, method, call)
         if is_async(function):
             return drive_async(interception.steps())
         seems_async = name in self._self_returned_coroutine or method.is_awaitable or _wraps_async(function)
@@ -99,6 +121,7 @@ def _wraps_async(function: Callable[..., Any]) -> bool:
     return hasattr(function, "__wrapped__") and is_async(inspect.unwrap(function))
 
 
+@lru_cache(maxsize=1024)
 def _operators_of(kind: type) -> tuple[str, ...]:
     defined = {name for base in kind.__mro__[:-1] for name, value in vars(base).items() if value is not None}
     shows_content = not defined.isdisjoint(["__str__", "__repr__"])

@@ -11,10 +11,13 @@ from taintguard.values.shapes import scalar_text
 
 
 class Store:
-    def __init__(self, services: Services, name: str, floats: FloatRule | None) -> None:
+    def __init__(
+        self, services: Services, name: str, floats: FloatRule | None, *, keeps_history: bool = False
+    ) -> None:
         self.services = services
         self.name = name
         self.shown_name = f"memory {services.redactor.redact(name)!r}"
+        self.keeps_history = keeps_history
         self._floats = floats
 
     def item(self, content: Any, key: Any) -> Item:

@@ -1,15 +1,15 @@
 """A write: redact, fingerprint, commit the record, call the store."""
 
-from collections.abc import Awaitable, Generator, Mapping
-from concurrent.futures import Future
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 
 from taintguard.calls import Blocking, Outcome
 from taintguard.errors import report
-from taintguard.ledger.backend import RowId
+from taintguard.ledger.backend import Committed
 from taintguard.ledger.records import Item, Record, new_id, now
 from taintguard.memory.method import ABSENT, is_plain_token
 from taintguard.memory.store import Store, cause_of
@@ -28,7 +28,7 @@ class Writes:
         self._run = run
         self.items: list[Item] = []
         self._redacted = 0
-        self._replaced: list[RowId] = []
+        self._rows: list[Committed] = []
         self._writes: list[tuple[Item, Record]] = []
         self._values: list[str] = []
 
@@ -36,7 +36,7 @@ class Writes:
         item = self._store.item(content, key)  # refuses what is unsupported or too large before any scan
         clean = self._redact(content, key)
         if clean is not content:
-            self._redacted += 1
+            self._count_redaction()
             item = self._store.item(clean, key)
         if key is not ABSENT:
             self._store.warn_of_secrets(key, "a key")
@@ -47,7 +47,14 @@ class Writes:
         if not self._store.services.redacts_writes:
             return argument
         leaves_seen(argument)  # for its limits
-        return self._store.services.redactor.redact(argument)
+        clean = self._store.services.redactor.redact(argument)
+        if clean is not argument:
+            self._count_redaction()
+        return clean
+
+    def _count_redaction(self) -> None:
+        self._redacted += 1
+        self._store.services.telemetry.metrics.redacted(1, store=self._store.name)
 
     def _redact(self, content: Any, key: Any) -> Any:
         if not self._store.services.redacts_writes:
@@ -84,15 +91,16 @@ class Writes:
             )
         else:
             self._writes += writes
-            self._replaced += [row for committed in outcome.value for row in committed.earlier]
+            self._rows += outcome.value
 
-    def settle(self, outcome: Outcome) -> Generator[Blocking, Outcome, None]:
-        """Once the store has the items, their new labels replace the old."""
-        receipt, labelled = outcome.value, len(self._writes)
-        is_pending = isinstance(receipt, Future | Awaitable)
-        stored = outcome.error is None and receipt is not False and not is_pending
+    def settle(self, receipt: object, taken: Sequence[bool | None]) -> Generator[Blocking, Outcome, None]:
+        """An item that the store took replaces its old labels, and one that it skipped loses its new one."""
+        labelled, stored = len(self._writes), all(taken)
         if stored:
             yield from self._bind_to_new_id(receipt.get("id") if isinstance(receipt, Mapping) else receipt)
+        void = []
+        for (added, earlier), is_taken in zip(self._rows, chain(taken, repeat(True)), strict=False):
+            void += earlier if is_taken else [] if is_taken is None else [added]
         details = {
             "store": self._store.name,
             "items": len(self.items),
@@ -102,11 +110,10 @@ class Writes:
             "trusted": not self._run.influenced,
             "stored": stored,
         }
-        self._store.services.telemetry.metrics.redacted(self._redacted, store=self._store.name)
         self._run.log("write", details, self._values)
-        if stored and self._replaced:
+        if void:
             ledger = self._store.services.ledger
-            retired = yield Blocking(partial(ledger.retire, self._replaced, ledger.deadline()))
+            retired = yield Blocking(partial(ledger.retire, void, ledger.deadline()))
             if retired.error:
                 report(
                     f"A rewritten item in {self._store.shown_name} keeps its earlier label in the ledger "

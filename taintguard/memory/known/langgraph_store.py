@@ -1,26 +1,21 @@
-"""The profile of LangGraph's `BaseStore`. It works by shape, so LangGraph is never imported."""
+"""LangGraph's `BaseStore`. An item is bound to its namespace and its key."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from taintguard.memory.method import ABSENT, Call, Found, Method, Reading, Save
+from taintguard.memory.kinds import NO_CONTENT, Kind, each, names_of
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Reading, Save
 
 
-def is_langgraph_store(store: object) -> bool:
-    return _is_a(store, "BaseStore")
-
-
-def float_as_stored(number: float) -> float | None:
+def _float_as_stored(number: float) -> float | None:
     """Its SQL stores keep JSON, which has no NaN or infinity."""
     return number if math.isfinite(number) else None
 
 
 def _is_a(value: object, name: str) -> bool:
-    return any(
-        (kind.__module__, kind.__name__) == ("langgraph.store.base", name) for kind in type(value).__mro__
-    )
+    return f"langgraph.store.base.{name}" in names_of(type(value))
 
 
 def _key(namespace: Any, key: Any) -> list[Any]:
@@ -65,6 +60,10 @@ class _Get(Method):
 class _Search(Method):
     operation = "search_memory"
 
+    def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
+        call.change("query", scrub)  # it goes to the embedder
+        return False
+
     def found(self, call: Call, result: Any) -> list[Found]:
         return [_found(item) for item in result]
 
@@ -84,7 +83,9 @@ class _Batch(Method):
         for at, op in enumerate(ops):
             if _is_a(op, "PutOp") and op.value is not None:
                 ops[at] = op._replace(value=save(op.value, _key(op.namespace, op.key)))
-        return False  # a search among them may hold a secret
+            elif _is_a(op, "SearchOp"):
+                ops[at] = op._replace(query=scrub(op.query))
+        return False  # a filter among them may hold a secret
 
     def found(self, call: Call, result: Any) -> list[Found]:
         found: list[Found] = []
@@ -96,8 +97,19 @@ class _Batch(Method):
         return found
 
 
-LANGGRAPH_METHODS: Mapping[str, Method] = {
-    prefix + name: method
-    for name, method in {"put": _Put(), "get": _Get(), "search": _Search(), "batch": _Batch()}.items()
-    for prefix in ("", "a")
-}
+_TWINS = ("", "a")
+KINDS = [
+    Kind(
+        classes=["langgraph.store.base.BaseStore"],
+        methods={
+            **each("put", _Put(), prefixes=_TWINS),
+            **each("get", _Get(), prefixes=_TWINS),
+            **each("search", _Search(), prefixes=_TWINS),
+            **each("batch", _Batch(), prefixes=_TWINS),
+            **each("list_namespaces", UNDESCRIBED, prefixes=_TWINS),
+            **each("delete", NO_CONTENT, prefixes=_TWINS),
+            **each("from_conn_string setup start_ttl_sweeper stop_ttl_sweeper sweep_ttl", NO_CONTENT),
+        },
+        floats=_float_as_stored,
+    )
+]

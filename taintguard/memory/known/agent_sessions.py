@@ -1,0 +1,3 @@
+from taintguard.memory.kinds import Kind
+
+KINDS: list[Kind] = []
