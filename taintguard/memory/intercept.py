@@ -23,7 +23,8 @@ class Interception:
         self._store = store
         self._method = method
         self._call = call
-        self._run = context.current_run()  # now, since an awaitable or iterator may outlive it
+        # Now, since an awaitable or iterator may outlive it.
+        self._run = call.run = call.run or context.current_run()
 
     def steps(self, *, seems_async: bool = False) -> Steps:
         """`seems_async`: the method is not `async def`, but is expected to return a coroutine."""
@@ -110,7 +111,7 @@ class Interception:
                 span.link(span_id, label)
 
     def _needed_run(self) -> RunState:
-        self._run = self._run or context.run_for_call(
+        self._run = self._call.run = self._run or context.run_for_call(
             self._store.services, keeps_history=self._store.keeps_history
         )
         return self._run

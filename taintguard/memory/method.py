@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from concurrent.futures import Future
 from typing import Any, Final, NamedTuple
 
+from taintguard.state import RunState
 from taintguard.values.content import holds_text
 from taintguard.values.shapes import COLLECTIONS, fields_of, scalar_text
 
@@ -56,6 +57,7 @@ class Call:
         kwargs: dict[str, Any],
         proxy: Any = None,
     ) -> None:
+        self.run: RunState | None = None  # whose call it is: an awaitable may be awaited in another run
         self.store = store
         self.proxy = proxy
         self.name = name
