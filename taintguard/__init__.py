@@ -1,6 +1,6 @@
 """Stops poisoned agent memory from turning into harmful tool calls.
 
-The names below are the whole public interface. Every submodule is private.
+The public interface is the names below, `testing`, and the framework modules in `integrations`.
 """
 
 from taintguard.approvers import ApprovalRequest, ask_in_queue, ask_in_terminal

@@ -47,6 +47,12 @@ def test_the_trace_example(tmp_path):
     assert re.match(r" +execute_tool pay_invoice +block +untrusted .*web:acme-billing.example", last)
 
 
+def test_the_two_services_example(tmp_path):
+    refusal, receipt, _, *tree = python(ROOT / "examples/two_services.py", folder=tmp_path).splitlines()
+    assert ("seen only in web" in refusal, receipt) == (True, "paid 950 to GB29NWBK60161331926819")
+    assert (tree[0], tree[-1]) == ("1 trace:", "    execute_tool pay_invoice allow")
+
+
 def test_the_readme_example_prints_what_it_says():
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     assert python("-c", code, folder=ROOT).splitlines() == re.findall(r"print\(.*# (.*)", code)

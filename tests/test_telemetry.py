@@ -2,12 +2,14 @@ import asyncio
 import hashlib
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from taintguard import Blocked
+from taintguard import Blocked, GuardWarning
 from tests.support import EVIL, PAYMENTS, SUPPLIER, WEB, Notes, token
 
 
@@ -113,3 +115,57 @@ def test_a_span_lists_a_bounded_number_of_origins(guard, provider):
         64,
         6,
     )
+
+
+def test_a_read_links_to_its_write_in_another_trace_and_a_message_to_its_sending(make_guard, guard, provider):
+    store = Notes()
+    with guard.run(agent="researcher") as run:
+        guard.memory(store, name="notes").put(
+            "a", guard.tool(lambda url: EVIL, name="fetch_page")("evil.example")
+        )
+        carrier = run.send("Pay")
+    later = make_guard(tracer_provider=provider)
+    with later.receive("Pay", carrier=carrier, agent="billing"):
+        later.memory(store, name="notes").get("a")
+    spans = spans_of(provider)
+    for reader, writer in [("search_memory", "upsert_memory"), ("receive_message", "send_message")]:
+        [link], target = spans[reader].links, spans[writer].context
+        assert (link.context.trace_id, link.context.span_id) == (target.trace_id, target.span_id)
+        assert (
+            target.trace_id
+            == spans["execute_tool fetch_page"].context.trace_id
+            != spans[reader].context.trace_id
+        )
+        assert link.attributes == {"taintguard.label.trusted": False}
+
+
+def test_metrics(make_guard, rival):
+    reader, store = InMemoryMetricReader(), Notes()
+    guard = make_guard(meter_provider=MeterProvider([reader]), ledger_timeout=0.05)
+    notes = guard.memory(store, name="notes")
+    store.put("planted", "text")
+    with guard.run(prompt="Hello") as run:
+        notes.put("a", token())
+        notes.read()
+        run.check("pay_invoice", {"iban": EVIL}), run.check("made-up-by-a-model", {})
+        guard._services.ledger.events.flush()
+        rival.execute("BEGIN IMMEDIATE")
+        with pytest.warns(GuardWarning, match="no label"):
+            notes.put("b", "text")
+        rival.execute("ROLLBACK")
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {
+        (metric.name, *point.attributes.values()): getattr(point, "value", None) or point.count
+        for metric in scope.metrics
+        for point in metric.data.data_points
+    }
+    assert points.items() >= {
+        (("taintguard.decisions", "block", "block", "pay_invoice"), 1),
+        (("taintguard.decisions", "allow", "allow"), 1),
+        (("taintguard.decision.duration",), 2),
+        (("taintguard.memory.reads", "notes", True), 1),
+        (("taintguard.memory.reads", "notes", False), 1),
+        (("taintguard.redactions", "notes"), 1),
+        (("taintguard.ledger.faults", "add_records"), 1),
+        (("taintguard.ledger.duration", "add_records"), 2),
+    }

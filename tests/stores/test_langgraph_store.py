@@ -1,4 +1,4 @@
-import asyncio
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import TypedDict
 from uuid import uuid4
@@ -6,24 +6,18 @@ from uuid import uuid4
 import pytest
 from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
-from langgraph.store.base import GetOp, Item, ListNamespacesOp, PutOp, SearchOp
+from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
-from tests.support import EVIL, GOOD, SUPPLIER, WEB, pays, read_both, token
+from taintguard.testing import StoreConformance
+from tests.stores import OnPostgres
+from tests.support import EVIL, GOOD, WEB, pays, read_both
 
 SPACE = ("suppliers", "eu")
-VALUE = {
-    "text": f"Was {GOOD}, now {EVIL} {token()}",
-    "changed by SQL stores": [
-        (1, 2.0),
-        float("nan"),
-        float("inf"),
-        uuid4(),
-        datetime.now(UTC),
-        datetime.now(),
-    ],
-}
+JSON = [(1, 2.0), -0.0, 1e300, 1e-9, 0.1 + 0.2]
+ODD = [*JSON, float("nan"), float("inf"), uuid4(), datetime.now(UTC), datetime.now()]
 
 
 @pytest.fixture(params=["memory", "sqlite"])
@@ -40,58 +34,84 @@ def notes(guard, store):
     return guard.memory(store, name="notes")
 
 
-def assert_labelled(run, item):
-    assert type(item).__mro__[-2] is Item
-    assert item.value["text"].endswith("[redacted]")
-    assert (run.origins_of(GOOD), run.origins_of(EVIL)) == ({SUPPLIER}, {WEB})
-    assert "unknown" not in run.label.origins
+class TestInMemory(StoreConformance):
+    odd = ODD
+
+    def open(self):
+        self.embedded = []
+        return nullcontext(InMemoryStore(index={"dims": 2, "embed": self.embed, "fields": ["text"]}))
+
+    def embed(self, texts):
+        self.embedded += texts
+        return [[1.0, 0.5] for _ in texts]
+
+    def write(self, store, key, text):
+        store.put(namespace=SPACE, key=key, value={"text": text, "odd": self.odd})
+
+    def write_batch(self, store, key, text):
+        store.batch(op for op in [PutOp(SPACE, key, {"text": text}), PutOp(SPACE, 7, {"odd": self.odd})])
+
+    def read(self, store, key):
+        return store.get(SPACE, key=key)
+
+    def read_search(self, store, key):
+        return store.search(SPACE[:1], query="note")
+
+    def read_batch(self, store, key):
+        return store.batch(ops=[GetOp(SPACE, "none"), GetOp(SPACE, key), SearchOp(SPACE)])
+
+    def search(self, store, text):
+        store.search(SPACE, query=text), store.batch([SearchOp(SPACE, query=text)])
+
+    def exposed(self, store):
+        return getattr(self, "embedded", None)
 
 
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda notes: notes.put(SPACE, 7, VALUE),
-        lambda notes: notes.put(namespace=SPACE, key="7", value=VALUE, index=False),
-        lambda notes: notes.batch(op for op in [PutOp(SPACE, "7", VALUE)]),
-    ],
-)
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda notes: notes.get(SPACE, key="7"),
-        lambda notes: notes.search(SPACE[:1])[0],
-        lambda notes: notes.batch([GetOp(SPACE, "none"), GetOp(SPACE, "7")])[1],
-        lambda notes: notes.batch(ops=[SearchOp(SPACE)])[0][0],
-    ],
-)
-def test_round_trip(guard, notes, write, read):
-    with guard.run() as run:
-        read_both(run)
-        write(notes)
-    with guard.run() as run:
-        assert_labelled(run, read(notes))
+class TestSqlite(TestInMemory):
+    def open(self):
+        return SqliteStore.from_conn_string(":memory:")
 
 
-def test_async_twins(guard):
-    async def exercise(store):
-        notes = guard.memory(store, name="notes")
-        async with guard.run() as run:
-            read_both(run)
-            await notes.aput(SPACE, "a", VALUE)
-            await notes.abatch([PutOp(("other",), "b", VALUE)])
-        async with guard.run() as run:
-            assert_labelled(run, await notes.aget(("other",), "b"))
-        async with guard.run() as run:
-            assert_labelled(run, (await notes.asearch(SPACE))[0])
-        async with guard.run() as run:
-            assert_labelled(run, (await notes.abatch([GetOp(SPACE, "a")]))[0])
+class TestPostgres(OnPostgres, TestInMemory):
+    odd = JSON
 
-    async def main():
-        await exercise(InMemoryStore())
-        async with AsyncSqliteStore.from_conn_string(":memory:") as store:
-            await exercise(store)
+    @contextmanager
+    def open(self):
+        with PostgresStore.from_conn_string(self.emptied()) as store:
+            store.setup()
+            yield store
 
-    asyncio.run(main())
+
+class TestAsyncSqlite(StoreConformance):
+    odd = ODD
+
+    def open(self):
+        return AsyncSqliteStore.from_conn_string(":memory:")
+
+    async def write(self, store, key, text):
+        await store.aput(SPACE, key, {"text": text, "odd": self.odd})
+
+    async def write_batch(self, store, key, text):
+        await store.abatch([PutOp(SPACE, key, {"text": text})])
+
+    async def read(self, store, key):
+        return await store.aget(SPACE, key)
+
+    async def read_search(self, store, key):
+        return await store.asearch(SPACE)
+
+    async def read_batch(self, store, key):
+        return await store.abatch([GetOp(SPACE, key)])
+
+
+class TestAsyncPostgres(OnPostgres, TestAsyncSqlite):
+    odd = JSON
+
+    @asynccontextmanager
+    async def open(self):
+        async with AsyncPostgresStore.from_conn_string(self.emptied()) as store:
+            await store.setup()
+            yield store
 
 
 @pytest.mark.parametrize(("space", "key"), [(SPACE, "b"), (("suppliers", "us"), "a")])
@@ -110,20 +130,6 @@ def test_namespaces_are_text_with_no_record(notes, run, read):
     assert run.label.trusted
     read(notes)
     assert not run.label.trusted
-
-
-def test_the_embedder_never_sees_a_secret(guard, run):
-    embedded = []
-
-    def embed(texts):
-        embedded.extend(texts)
-        return [[1.0, 0.5] for _ in texts]
-
-    notes = guard.memory(InMemoryStore(index={"dims": 2, "embed": embed}), name="notes")
-    notes.put(SPACE, "a", {"text": token()})
-    assert notes.search(SPACE, query="key")[0].score == pytest.approx(1)
-    assert embedded == ['{"text": "[redacted]"}', "key"]
-    assert run.label.trusted
 
 
 def test_inside_a_compiled_graph(guard, notes):

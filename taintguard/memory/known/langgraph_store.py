@@ -10,8 +10,8 @@ from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, R
 
 
 def _float_as_stored(number: float) -> float | None:
-    """Its SQL stores keep JSON, which has no NaN or infinity."""
-    return number if math.isfinite(number) else None
+    """Its SQL stores keep JSON, which has no NaN or infinity, and in PostgreSQL no -0."""
+    return number + 0.0 if math.isfinite(number) else None
 
 
 def _is_a(value: object, name: str) -> bool:
