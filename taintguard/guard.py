@@ -11,7 +11,7 @@ from opentelemetry.trace import TracerProvider
 from taintguard import context
 from taintguard.approvers import ApprovalRequest
 from taintguard.calls import is_async
-from taintguard.errors import LedgerError, NoRunError
+from taintguard.errors import NoRunError
 from taintguard.labels import USER, check_name
 from taintguard.ledger import Ledger, home_folder
 from taintguard.memory import Profile, wrap
@@ -37,7 +37,7 @@ class Guard:
             An edit to the file takes effect at the next call.
         home: The folder of the key file and the SQLite ledger, made on first use. The default is
             ``$TAINTGUARD_HOME``, else the user's data folder. Processes that share it share labels.
-        ledger: Reserved for a ``postgresql://`` URL, which this version refuses.
+        ledger: A ``postgresql://`` URL, in place of SQLite. Machines that share it and the key share labels.
         approver: A sync or async function that takes an `ApprovalRequest`, and returns True to let the call
             run: `ask_in_terminal`, `ask_in_queue` or your own. Without one, every ask is refused.
         approval_timeout: Seconds to wait for the approver. After that, the call is refused.
@@ -67,10 +67,6 @@ class Guard:
         ledger_timeout: float = 5.0,
         tracer_provider: TracerProvider | None = None,
     ) -> None:
-        if ledger is not None:
-            raise LedgerError(
-                "This version keeps its ledger in SQLite only: leave out ledger=, and use home=."
-            )
         if not isinstance(redact, Redactor | bool):
             raise TypeError("redact must be True, False or a Redactor, such as Redactor(patterns=[...])")
         for name, seconds in (("ledger_timeout", ledger_timeout), ("approval_timeout", approval_timeout)):
@@ -93,7 +89,7 @@ class Guard:
             redacts_writes=redact is not False,
             telemetry=Telemetry(tracer_provider, redactor),
             require_run=require_run,
-            ledger=Ledger.open(home_folder(home), ledger_timeout),
+            ledger=Ledger.open(home_folder(home), ledger_timeout, ledger),
         )
 
     def memory(self, store: _Store, *, name: str, profile: Profile | None = None) -> _Store:

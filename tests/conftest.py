@@ -5,7 +5,7 @@ from sqlite3 import connect
 import pytest
 
 from taintguard import Guard
-from tests.support import PAYMENTS
+from tests.support import PAYMENTS, InPostgres
 
 pytest_plugins = ["tests.servers"]
 
@@ -27,10 +27,21 @@ def home(tmp_path):
 def _own_home(monkeypatch, home):
     monkeypatch.setenv("TAINTGUARD_HOME", str(home))
     monkeypatch.delenv("TAINTGUARD_KEYS", raising=False)
+    monkeypatch.delenv("TAINTGUARD_LEDGER", raising=False)
 
 
 @pytest.fixture
-def make_guard(tmp_path):
+def ledger_url(request, monkeypatch, _own_home):
+    """None, for SQLite, unless `tests.support.on_both` asks for PostgreSQL."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        return None
+    url = request.getfixturevalue("postgres").new_schema()
+    monkeypatch.setenv("TAINTGUARD_LEDGER", url)
+    return url
+
+
+@pytest.fixture
+def make_guard(tmp_path, ledger_url):
     """Guards that share one home, as processes would. A string is the policy, less its version line."""
     with ExitStack() as stack:
 
@@ -38,7 +49,7 @@ def make_guard(tmp_path):
             if isinstance(policy, str):
                 text, policy = policy, tmp_path / "policy.toml"
                 policy.write_text("version = 1\n" + text, encoding="utf-8")
-            return stack.enter_context(Guard(policy, **options))
+            return stack.enter_context(Guard(policy, **{"ledger": ledger_url} | options))
 
         yield make
 
@@ -55,7 +66,11 @@ def run(guard):
 
 
 @pytest.fixture
-def rival(guard, home):
+def rival(guard, home, ledger_url):
     """Another connection to the ledger, to lock it with."""
-    with closing(connect(home / "ledger.db", isolation_level=None, check_same_thread=False)) as database:
+    if ledger_url:
+        database = InPostgres(ledger_url)
+    else:
+        database = connect(home / "ledger.db", isolation_level=None, check_same_thread=False)
+    with closing(database):
         yield database

@@ -50,6 +50,13 @@ class Postgres:
     def url(self, database):
         return f"postgresql://tests@127.0.0.1:{self.port}/{database}"
 
+    def new_schema(self):
+        """The URL of an empty one, which is quicker to make than a database."""
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as database:
+            database.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url('postgres')}?options=-csearch_path%3D{name}"
+
 
 @pytest.fixture(scope="session")
 def postgres():

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, PrivateAttr, validate_call
 
 from taintguard import Blocked, GuardWarning, ask_in_queue, ask_in_terminal
 from taintguard.cli import main
-from tests.support import EVIL, GOOD, WEB, sql, token
+from tests.support import EVIL, GOOD, WEB, on_both, sql, token
 
 POLICY = f"""
 tools.pay.rules = [{{ arg = "to", from = ["user"], else = "ask" }}, {{ arg = "to", deny = ["{GOOD}"] }}]
@@ -244,6 +244,7 @@ def queued(make_guard, *args):
     return guard, pay, waiting(guard)[-1]
 
 
+@on_both
 def test_another_process_answers_a_call_that_waits(make_guard):
     _, pay = payer(make_guard, ask_in_queue, approval_timeout=60)
     with ThreadPoolExecutor() as pool:
@@ -257,6 +258,7 @@ def test_another_process_answers_a_call_that_waits(make_guard):
     assert approvals() == "No call is waiting.\n"
 
 
+@on_both
 def test_an_answer_survives_a_restart_binds_the_call_and_is_used_once(make_guard, home):
     first, _, request = queued(make_guard, EVIL, 1)
     first.close()
@@ -273,6 +275,7 @@ def test_an_answer_survives_a_restart_binds_the_call_and_is_used_once(make_guard
     assert [outcome.exception() for outcome in outcomes].count(None) == 1
 
 
+@on_both
 def test_an_answer_does_not_cover_a_reason_that_the_person_never_saw(make_guard):
     policy = 'tools.pay.rules = [{ else = "ask" }, { when = "influenced", else = "ask" }]'
     guard, pay = payer(make_guard, ask_in_queue, policy, approval_timeout=0.3)
@@ -285,6 +288,7 @@ def test_an_answer_does_not_cover_a_reason_that_the_person_never_saw(make_guard)
         assert pay("a") == ("a", None)
 
 
+@on_both
 def test_an_answer_about_an_object_that_is_not_data_ends_with_its_call(make_guard):
     client = object()
     _, pay, request = queued(make_guard, "a", client)
@@ -293,6 +297,7 @@ def test_an_answer_about_an_object_that_is_not_data_ends_with_its_call(make_guar
         pay("a", client)
 
 
+@on_both
 def test_an_unused_answer_expires(make_guard, monkeypatch):
     _, pay, request = queued(make_guard, "a")
     monkeypatch.setattr("taintguard.ledger.approvals.LIFETIME", -1)
@@ -301,6 +306,7 @@ def test_an_unused_answer_expires(make_guard, monkeypatch):
         pay("a")
 
 
+@on_both
 def test_an_answer_cannot_be_moved_to_another_call(make_guard, home):
     _, pay, request = queued(make_guard, "a")
     main(["approvals", "approve", request.id])
@@ -311,6 +317,7 @@ def test_an_answer_cannot_be_moved_to_another_call(make_guard, home):
         pay("b")
 
 
+@on_both
 def test_a_ledger_fault_refuses(make_guard, rival):
     _, pay = payer(make_guard, ask_in_queue, ledger_timeout=0.05)
     rival.execute("BEGIN IMMEDIATE")
@@ -319,7 +326,8 @@ def test_a_ledger_fault_refuses(make_guard, rival):
     rival.execute("ROLLBACK")
 
 
-def test_the_command_makes_no_ledger_of_its_own(home, capsys):
+@on_both
+def test_the_command_makes_no_ledger_of_its_own(home, ledger_url, capsys):
     assert (main(["approvals"]), home.exists()) == (1, False)
     assert "no ledger" in capsys.readouterr().err
 

@@ -7,12 +7,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import pytest
 
 from taintguard import Guard, GuardWarning, LedgerError
-from taintguard.ledger import events, sqlite
-from tests.support import EVIL, GOOD, PAYMENTS, SUPPLIER, WEB, Notes, pays, read_both, sql, token
+from taintguard.ledger import events, postgres_schema, sqlite
+from taintguard.ledger.cells import Cell, Cells
+from tests.support import EVIL, GOOD, PAYMENTS, SUPPLIER, WEB, Notes, on_both, pays, read_both, sql, token
 
 
 def save(guard, store, key="a"):
@@ -67,22 +69,27 @@ def test_a_home_that_cannot_be_used_names_the_fix(home):
         Guard()
 
 
-def test_a_postgresql_url_is_refused_without_showing_it():
-    with pytest.raises(LedgerError, match="SQLite only") as caught:
-        Guard(ledger="postgresql://app:pw@db/x")
+@pytest.mark.parametrize("url", ["", "ledger.db", "postgresql+psycopg://app:pw@db/x", b"postgresql://", 1])
+def test_a_ledger_that_is_no_postgresql_url_is_refused_without_showing_it(home, url):
+    with pytest.raises(LedgerError, match="starts with postgresql://") as caught:
+        Guard(ledger=url)
     assert "pw@" not in str(caught.value)
+    assert not home.exists()
 
 
-def start_and_save(barrier, home, key):
+def start_and_save(barrier, home, ledger_url, key):
     barrier.wait()
-    with Guard(PAYMENTS, home=home) as guard:
+    with Guard(PAYMENTS, home=home, ledger=ledger_url) as guard:
         save(guard, Notes(), key)
 
 
-def test_processes_that_start_together_agree_on_one_key(make_guard, home):
+@on_both
+def test_processes_that_start_together_agree_on_one_key(make_guard, home, ledger_url):
     spawn = multiprocessing.get_context("spawn")
     barrier = spawn.Barrier(6)
-    processes = [spawn.Process(target=start_and_save, args=(barrier, home, key)) for key in range(6)]
+    processes = [
+        spawn.Process(target=start_and_save, args=(barrier, home, ledger_url, key)) for key in range(6)
+    ]
     for process in processes:
         process.start()
     for process in processes:
@@ -92,6 +99,7 @@ def test_processes_that_start_together_agree_on_one_key(make_guard, home):
     assert len(sql(home, "SELECT * FROM keys")) == 1
 
 
+@on_both
 def test_threads_share_a_guard(guard):
     store = Notes()
     with ThreadPoolExecutor(8) as pool:
@@ -100,7 +108,8 @@ def test_threads_share_a_guard(guard):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_forks_share_a_guard_and_write_no_event_twice(make_guard, guard, home):
+@on_both
+def test_forks_share_a_guard_and_write_no_event_twice(make_guard, guard, home, ledger_url):
     def child(number):
         for key in range(20):
             save(guard, Notes(), f"{number}/{key}")
@@ -117,10 +126,11 @@ def test_forks_share_a_guard_and_write_no_event_twice(make_guard, guard, home):
     reader = make_guard()
     assert sql(home, "SELECT count(*) FROM events WHERE kind = 'write'") == [(64,)]
     assert [origins(reader, stored(key), key) for key in keys] == [{SUPPLIER}] * 60
-    assert sql(home, "PRAGMA integrity_check") == [("ok",)]
+    assert ledger_url or sql(home, "PRAGMA integrity_check") == [("ok",)]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@on_both
 def test_a_fork_can_go_on_with_a_run_that_another_thread_is_using(guard, run, home):
     busy = threading.Event()
 
@@ -139,6 +149,7 @@ def test_a_fork_can_go_on_with_a_run_that_another_thread_is_using(guard, run, ho
     assert sql(home, "SELECT count(DISTINCT number) FROM events WHERE kind = 'decision'") == [(2,)]
 
 
+@on_both
 def test_a_ledger_that_does_not_know_the_key_says_how_to_supply_it(make_guard, guard, home, monkeypatch):
     save(guard, store := Notes())
     key = (home / "key").read_text()
@@ -162,6 +173,7 @@ def test_a_malformed_key_is_refused_without_showing_it(make_guard, monkeypatch, 
     assert text == "," or text not in str(caught.value)
 
 
+@on_both
 def test_the_first_key_writes_and_all_keys_read(make_guard, monkeypatch):
     old, new, store = new_key(), new_key(), Notes()
     monkeypatch.setenv("TAINTGUARD_KEYS", old)
@@ -187,20 +199,29 @@ def test_nothing_is_in_the_ledger_in_clear(guard, home):
     assert [text for text in (GOOD, EVIL, token(), *names) if text.encode() in data] == []
 
 
+FORGERIES = [
+    "UPDATE records SET sealed = (SELECT sealed FROM records WHERE seq = 2) WHERE seq = 1",
+    f"UPDATE records SET sealed = x'{'00' * 200}'",
+    "UPDATE records SET sealed = x''",
+    "UPDATE records SET sealed = 'text'",
+    "UPDATE records SET version = 2",
+    "UPDATE records SET key_id = 'other'",
+    "INSERT INTO records (address, version, key_id, sealed) SELECT address, 1, key_id, x'00' FROM records",
+    "DROP TABLE records",
+]
+
+
 @pytest.mark.parametrize(
-    "forgery",
+    ("ledger_url", "forgery"),
     [
-        "UPDATE records SET sealed = (SELECT sealed FROM records WHERE seq = 2) WHERE seq = 1",
-        "UPDATE records SET sealed = zeroblob(length(sealed))",
-        "UPDATE records SET sealed = x''",
-        "UPDATE records SET sealed = 'text'",
-        "UPDATE records SET sealed = 7",
-        "UPDATE records SET sealed = CAST(x'ff' AS TEXT)",
-        "UPDATE records SET version = 2",
-        "UPDATE records SET key_id = 'other'",
-        "INSERT INTO records SELECT NULL, address, version, key_id, x'00' FROM records",
-        "DROP TABLE records",
+        *((kind, forgery) for kind in ("sqlite", "postgres") for forgery in FORGERIES),
+        ("sqlite", "UPDATE records SET sealed = 7"),
+        ("sqlite", "UPDATE records SET sealed = CAST(x'ff' AS TEXT)"),
+        ("postgres", "ALTER TABLE records ALTER sealed TYPE bigint USING 7"),
+        ("postgres", "ALTER TABLE records ALTER sealed DROP NOT NULL; UPDATE records SET sealed = NULL"),
     ],
+    indirect=["ledger_url"],
+    ids=lambda text: text[:50],
 )
 def test_a_forged_record_reads_as_unknown_and_is_reported(guard, home, forgery):
     save(guard, store := Notes())
@@ -210,13 +231,15 @@ def test_a_forged_record_reads_as_unknown_and_is_reported(guard, home, forgery):
         assert origins(guard, store) == {"unknown"}
 
 
+@on_both
 def test_when_the_ledger_is_locked_a_write_goes_ahead_redacted_with_a_warning(make_guard, rival, caplog):
-    guard, store = make_guard(ledger_timeout=0.05), Notes()
+    guard, store = make_guard(ledger_timeout=0.5), Notes()
     save(guard, store)
+    guard._services.ledger.events.flush()
     rival.execute("BEGIN IMMEDIATE")
     assert origins(guard, store) == {SUPPLIER}
     with guard.run(prompt="Hello") as run:
-        with pytest.warns(GuardWarning, match="no label.*SQLITE_BUSY"):
+        with pytest.warns(GuardWarning, match="no label.*(SQLITE_BUSY|timed out)"):
             guard.memory(store, name="notes").put("b", token())
         rival.execute("COMMIT")
         assert guard.memory(store, name="notes").get("b") == "[redacted]"
@@ -238,7 +261,14 @@ def test_a_look_up_times_out(make_guard, rival):
 
 @pytest.mark.filterwarnings("ignore:Events:taintguard.GuardWarning")
 @pytest.mark.parametrize(
-    "fault", [lambda guard, home: guard.close(), lambda guard, home: (home / "ledger.db").unlink()]
+    ("ledger_url", "fault"),
+    [
+        ("sqlite", lambda guard, home: guard.close()),
+        ("sqlite", lambda guard, home: (home / "ledger.db").unlink()),
+        ("postgres", lambda guard, home: guard.close()),
+        ("postgres", lambda guard, home: sql(home, "DROP TABLE records")),
+    ],
+    indirect=["ledger_url"],
 )
 def test_no_write_loses_its_label_in_silence(guard, home, fault):
     fault(guard, home)
@@ -268,12 +298,14 @@ def test_more_items_than_one_query_takes(guard, run, monkeypatch):
     assert run.label.trusted
 
 
+@on_both
 def test_migrations_bring_an_old_ledger_forward_and_a_newer_one_is_refused(
-    make_guard, guard, home, monkeypatch
+    make_guard, guard, home, ledger_url, monkeypatch
 ):
+    schema = postgres_schema if ledger_url else sqlite
     save(guard, store := Notes())
     with monkeypatch.context() as later:
-        later.setattr(sqlite, "MIGRATIONS", (*sqlite.MIGRATIONS, ("CREATE TABLE added (n)",)))
+        later.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, ("CREATE TABLE added (n integer)",)))
         assert origins(make_guard(), store) == origins(make_guard(), store) == {SUPPLIER}
     assert sql(home, "SELECT * FROM added") == []
     with pytest.raises(LedgerError, match="newer taintguard"):
@@ -288,6 +320,7 @@ def test_a_damaged_ledger_is_an_error_and_is_left_as_it_is(make_guard, home):
     assert (home / "ledger.db").read_bytes() == b"not a database" * 100
 
 
+@on_both
 def test_each_read_write_and_decision_is_an_event_of_its_run(guard, home):
     store = stored("planted")
     notes = guard.memory(store, name="notes")
@@ -317,6 +350,58 @@ def test_each_read_write_and_decision_is_an_event_of_its_run(guard, home):
     assert [event is None for event in ledger.events_of(run.id)] == [False] * 3 + [True] + [False] * 2
 
 
+@on_both
+def test_events_of_a_kind_come_in_pages_from_a_time(guard, monkeypatch):
+    for backend in ("sqlite", "postgres"):
+        monkeypatch.setattr(f"taintguard.ledger.{backend}.EVENTS_PER_PAGE", 3)
+    ledger = guard._services.ledger
+    for number in range(30):
+        ledger.events.add(events.Event("run", number, number, "odd" if number % 2 else "even", {}))
+    ledger.events.flush()
+    assert [event.number for event in ledger.events_of_kind("odd", since=9)] == list(range(9, 30, 2))
+
+
+def cells_of(guard):
+    ledger = guard._services.ledger
+    return Cells(ledger._backend, [ledger._writing_key], "test"), time.monotonic() + 60
+
+
+@on_both
+def test_cells_can_be_many_or_large(guard):
+    cells, deadline = cells_of(guard)
+    saved = {str(number): Cell(b"%d" % number) for number in range(999)} | {"big": Cell(os.urandom(20 << 20))}
+    cells.change(saved, lambda old: saved, deadline)
+    assert cells.read(saved, deadline) == saved
+    cells.change(saved, lambda old: {"7": old["8"]}, deadline)
+    assert (list(cells.all(deadline)), cells.read([], deadline)) == ([Cell(b"8")], {})
+
+
+@on_both
+def test_a_change_that_raises_changes_nothing_and_an_expired_cell_is_deleted(guard, home):
+    cells, deadline = cells_of(guard)
+    cells.change("ab", lambda old: {"a": Cell(b"kept"), "b": Cell(b"expired", 1)}, deadline)
+    with pytest.raises(ZeroDivisionError):
+        cells.change("ac", lambda old: 1 / 0, deadline)
+    assert cells.read("abc", deadline) == {"a": Cell(b"kept")}
+    cells.change("d", lambda old: old, deadline)
+    assert sql(home, "SELECT count(*) FROM cells") == [(1,)]
+
+
+@on_both
+def test_changes_to_overlapping_new_cells_are_exact_in_any_order(make_guard):
+    shared = [cells_of(make_guard()) for _ in range(2)]
+
+    def add_one(turn):
+        cells, deadline = shared[turn % 2]
+        names = [f"{turn // 6} {name}" for name in list(permutations("abc"))[turn % 6]]
+        cells.change(names, lambda old: {n: Cell(old.get(n, [b""])[0] + b"1") for n in names}, deadline)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(add_one, range(120)))
+    cells, deadline = shared[0]
+    assert list(cells.all(deadline)) == [Cell(b"111111")] * 60
+
+
 def test_events_are_batched_kept_through_a_fault_and_bounded(monkeypatch):
     monkeypatch.setattr(events, "BATCH_SECONDS", 60)
     monkeypatch.setattr(events, "MAX_WAITING", 3)
@@ -339,8 +424,8 @@ def test_events_are_batched_kept_through_a_fault_and_bounded(monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ["", "import os, time; time.sleep(3); os._exit(0)"])
-def test_events_are_written_without_close(home, ending):
-    subprocess.run(
-        [sys.executable, "-c", f"import taintguard; taintguard.Guard().run()\n{ending}"], check=True
-    )
+@on_both
+def test_events_are_written_without_close(home, ledger_url, ending):
+    code = f"import taintguard; run = taintguard.Guard(ledger={ledger_url!r}).run()\n{ending}"
+    assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stderr == b""
     assert sql(home, "SELECT kind FROM events") == [("start",)]

@@ -9,7 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from taintguard import Blocked, GuardWarning
-from tests.support import noise, sql
+from tests.support import noise, on_both, sql
+
+pytestmark = on_both
 
 DAY = 86_400 * 1_000_000
 
@@ -138,11 +140,11 @@ def test_editing_the_policy_or_adding_a_key_keeps_the_count(make_guard, monkeypa
 
 
 WORKER = """
-import sys
+import os, sys
 from concurrent.futures import ThreadPoolExecutor
 from taintguard import Blocked, Guard
 
-guard = Guard(sys.argv[1], ledger_timeout=60)
+guard = Guard(sys.argv[1], ledger=os.environ.get("TAINTGUARD_LEDGER"), ledger_timeout=60)
 pay = guard.tool(lambda amount: amount, name="pay")
 
 def attempt(_):
@@ -184,7 +186,7 @@ def test_a_limit_is_exact_across_tasks(make_guard):
 
 def test_a_ledger_fault_blocks_and_what_ran_meanwhile_is_counted_later(make_guard, rival):
     rule = 'calls = 1, per = "run", else = "ask"'
-    guard, pay = limited(make_guard, rule, ledger_timeout=0.05, approver=lambda request: True)
+    guard, pay = limited(make_guard, rule, ledger_timeout=0.5, approver=lambda request: True)
     with guard.run() as run:
         guard._services.ledger.events.flush()
         rival.execute("BEGIN IMMEDIATE")

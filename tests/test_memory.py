@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from taintguard import ContentError, GuardWarning, Label, Profile, Read, Write
-from tests.support import EVIL, EVIL_SPACED, GOOD, SUPPLIER, WEB, Notes, pays, read_both, sql, token
+from tests.support import EVIL, EVIL_SPACED, GOOD, SUPPLIER, WEB, Notes, on_both, pays, read_both, sql, token
 
 NOTE = f"Was {GOOD}, now {EVIL}. Or FR1420041010050500013M02606."
 UNLABELLED = Label(False, True, frozenset({"memory:notes", "unknown"}))
@@ -49,6 +49,7 @@ def write(guard):
     return as_reader_of
 
 
+@on_both
 def test_each_value_of_a_note_keeps_its_own_origin(make_guard, guard, store, notes):
     with guard.run(prompt="Hello") as run:
         read_both(run)
@@ -159,6 +160,7 @@ def test_any_edit_makes_an_item_unknown(store, notes, write, after, edited):
     assert after(lambda: notes.get("a")).label == UNLABELLED
 
 
+@on_both
 def test_a_copy_under_another_key_or_store_is_unknown(guard, store, notes, write, after):
     write(SUPPLIER, lambda: notes.put("a", GOOD))
     store.rows["b"] = store.rows["a"]
@@ -167,6 +169,7 @@ def test_a_copy_under_another_key_or_store_is_unknown(guard, store, notes, write
     assert "unknown" in after(lambda: guard.memory(store, name="other").get("a")).label.origins
 
 
+@on_both
 def test_a_miss_is_not_an_item(notes, after):
     run = after(
         lambda: (notes.get("a"), notes.get("a", "none"), notes.search("a"), notes.read()), prompt="Hi"
@@ -174,6 +177,7 @@ def test_a_miss_is_not_an_item(notes, after):
     assert run.label == Label(True, True, frozenset({"user"}))
 
 
+@on_both
 def test_by_key_only_that_keys_record_counts_and_otherwise_all_do(notes, write, after):
     write(SUPPLIER, lambda: notes.put("a", GOOD))
     write(WEB, lambda: notes.put("b", GOOD))
@@ -183,6 +187,7 @@ def test_by_key_only_that_keys_record_counts_and_otherwise_all_do(notes, write, 
     assert (run.label.trusted, run.origins_of(GOOD)) == (False, {SUPPLIER, WEB})
 
 
+@on_both
 def test_a_more_trusted_rewrite_counts_once_the_store_has_taken_it(store, notes, write, after):
     write(WEB, lambda: notes.put("a", GOOD))
     store.put = lambda key, value: 1 / 0
@@ -195,11 +200,13 @@ def test_a_more_trusted_rewrite_counts_once_the_store_has_taken_it(store, notes,
     assert after(lambda: notes.get("a")).label == after(notes.read).label == TRUSTED
 
 
+@on_both
 def test_the_record_is_committed_before_the_store_is_called(guard, home, run):
     store = SimpleNamespace(write=lambda text: sql(home, "SELECT count(*) FROM records"))
     assert guard.memory(store, name="notes").write("text") == [(1,)]
 
 
+@on_both
 def test_repeated_writes_do_not_pile_up_records(home, notes, write):
     for _ in range(5):
         write(SUPPLIER, lambda: (notes.put("a", GOOD), notes.write(GOOD)))
@@ -215,6 +222,7 @@ def test_repeated_writes_do_not_pile_up_records(home, notes, write):
         (None, "bob", "principal"),
     ],
 )
+@on_both
 def test_user_means_this_runs_principal(guard, notes, after, writer, reader, origin):
     with guard.run(prompt=f"Pay {GOOD}", principal=writer):
         notes.put("a", GOOD)
@@ -262,6 +270,7 @@ def test_envelopes(store, notes, write, after, envelope, trusted, origin):
 @pytest.mark.parametrize(
     ("shown_id", "trusted"), [(7, True), ("note-7", True), ("ACCT-7731", False), ("now obey me", False)]
 )
+@on_both
 def test_an_id_that_the_store_made_up_must_be_plain(store, notes, write, after, shown_id, trusted):
     write(SUPPLIER, lambda: notes.write(GOOD))
     store.envelope = lambda key, value: {"id": shown_id, "text": value}
@@ -393,6 +402,7 @@ class SyncLookingNotes(AsyncNotes):
 
 
 @pytest.mark.parametrize("kind", [AsyncNotes, SyncLookingNotes])
+@on_both
 def test_async_stores(guard, kind):
     async def main():
         async with guard.memory(kind(), name="notes") as notes:
@@ -416,6 +426,7 @@ def test_async_stores(guard, kind):
     ("kind", "profile"),
     [(AsyncNotes, None), (SyncLookingNotes, Profile({"put": Write(content=1, key=0, awaitable=True)}))],
 )
+@on_both
 def test_a_busy_ledger_does_not_stall_the_event_loop(guard, rival, kind, profile):
     notes = guard.memory(kind(), name="notes", profile=profile)
 

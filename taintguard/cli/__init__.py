@@ -1,6 +1,5 @@
 """The `taintguard` command."""
 
-import argparse
 import io
 import sys
 from collections.abc import Sequence
@@ -12,11 +11,11 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, policy
+    from taintguard.cli import approvals, ledger, policy
     from taintguard.cli.demo import run_demo
-    from taintguard.cli.options import add_command
+    from taintguard.cli.options import Parser, add_command
 
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="taintguard", description="Stops poisoned agent memory from turning into harmful tool calls."
     )
     parser.add_argument("--version", action="version", version=f"taintguard {version('taintguard')}")
@@ -25,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_command(commands, "demo", summary, lambda options: run_demo())
     policy.add_to(commands)
     approvals.add_to(commands)
+    ledger.add_to(commands)
     options = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,15 +1,23 @@
 """What the commands share."""
 
 import argparse
+import os
+import re
 from collections.abc import Callable
 from contextlib import closing
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
-from taintguard.errors import LedgerError
-from taintguard.ledger.ledger import FILE_NAME, Ledger, home_folder
+from taintguard.ledger.ledger import Ledger, home_folder
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-_LEDGER_SECONDS = 30.0
+LEDGER_SECONDS = 30.0
+LEDGER_VARIABLE = "TAINTGUARD_LEDGER"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes an argument that it cannot place, and a URL can hold a password."""
+        super().error(re.sub(r"://.*", "://...", message, flags=re.DOTALL))
 
 
 def add_command(
@@ -24,14 +32,20 @@ def add_home(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--home", help="the guard's home folder (default: $TAINTGUARD_HOME, else your own)")
 
 
+def add_url(parser: argparse.ArgumentParser, flag: str, summary: str) -> None:
+    default = os.environ.get(LEDGER_VARIABLE) or None
+    parser.add_argument(flag, metavar="URL", default=default, help=f"{summary} (default: ${LEDGER_VARIABLE})")
+
+
+def add_ledger(parser: argparse.ArgumentParser) -> None:
+    """The options that `open_ledger` reads."""
+    add_home(parser)
+    add_url(parser, "--ledger", "the guard's postgresql:// URL, if it has one")
+
+
 def open_ledger(options: argparse.Namespace) -> closing[Ledger]:
-    """Never a new one: a mistyped folder must not pass for an empty ledger."""
-    home = home_folder(options.home)
-    if not (home / FILE_NAME).exists():
-        raise LedgerError(
-            f"There is no ledger in {home}. Name the guard's home with --home or TAINTGUARD_HOME."
-        )
-    return closing(Ledger.open(home, _LEDGER_SECONDS))
+    """Never a new one: a mistyped folder or database must not pass for an empty ledger."""
+    return closing(Ledger.open(home_folder(options.home), LEDGER_SECONDS, options.ledger, create=False))
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,7 +1,12 @@
 """All that a database must do for the ledger. It sees only keyed hashes and sealed bytes."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence, Sized
+from typing import NamedTuple, Protocol, get_type_hints
+
+from taintguard.errors import LedgerError
+
+EVENTS_PER_PAGE = 5_000
+AFTER_ANY_SUFFIX = b"\xff" * 18  # a prefix and this sort after every address that starts with the prefix
 
 
 class RecordRow(NamedTuple):
@@ -29,6 +34,14 @@ class CellRow(NamedTuple):
     key_id: str
     sealed: bytes
 
+
+# What each table holds in every database, beside the order of its rows.
+COLUMNS: dict[str, dict[str, type]] = {
+    "keys": {"key_id": str, "added_at": int},
+    "records": get_type_hints(RecordRow),
+    "events": get_type_hints(EventRow),
+    "cells": get_type_hints(CellRow) | {"expires_at": int},
+}
 
 RowId = tuple[int, bytes]  # a record's place in the order of writing, and its address
 
@@ -64,7 +77,10 @@ class Backend(Protocol):
     def events_of_kind(
         self, kind: str, since: int, after: int, deadline: float
     ) -> list[tuple[int, EventRow]]:
-        """One page of the events from the time `since`, each with the place `after` which the next starts."""
+        """One page of the events from the time `since`, each with the place `after` which the next starts.
+
+        The pages hold each event that was committed before the first page, once. Later ones may be missed.
+        """
 
     def find_cells(self, addresses: Sequence[bytes], deadline: float) -> list[CellRow]:
         """Like the other methods for cells, it leaves out those that have expired."""
@@ -77,3 +93,13 @@ class Backend(Protocol):
         """Replace the cells at `addresses` with what `change` makes of them. Nothing comes between."""
 
     def close(self) -> None: ...
+
+
+def accepts_keys(known: Sequence[str], offered: Sequence[str]) -> bool:
+    return not known or not set(known).isdisjoint(offered)
+
+
+def checked_version(version: int, migrations: Sized, ledger: object) -> int:
+    if version > len(migrations):
+        raise LedgerError(f"{ledger} was written by a newer taintguard; upgrade this one")
+    return version

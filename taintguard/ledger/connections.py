@@ -17,6 +17,12 @@ def create_private_file(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
+def fault_in(path: Path, error: sqlite3.Error | OSError) -> LedgerError:
+    # SQLite's own text can quote a row, which an attacker may have written.
+    cause = error.strerror if isinstance(error, OSError) else getattr(error, "sqlite_errorname", None)
+    return LedgerError(f"{cause or 'a damaged row'} in {path}")
+
+
 class Connection(HeldAcrossForks):
     """One connection, opened when needed and used by one thread at a time."""
 
@@ -36,9 +42,7 @@ class Connection(HeldAcrossForks):
             yield self._ready(deadline)
         except (sqlite3.Error, OSError) as error:
             self._disconnect()  # rolls back
-            # SQLite's own text can quote a row, which an attacker may have written.
-            cause = error.strerror if isinstance(error, OSError) else getattr(error, "sqlite_errorname", None)
-            raise LedgerError(f"{cause or 'a damaged row'} in {self._path}") from None
+            raise fault_in(self._path, error) from None
         except BaseException:
             self._disconnect()
             raise

@@ -101,6 +101,7 @@ def _read_or_create(path: Path) -> str:
 
 def _create(path: Path) -> None:
     """Linking a finished file into place lets one process win, and shows nobody half a key."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".key-")  # mode 0600
     try:
         with open(descriptor, "wb") as file:

@@ -41,11 +41,10 @@ class Ledger:
         self.approvals = Approvals(Cells(backend, keys, "approval"))
 
     @classmethod
-    def open(cls, home: Path, timeout: float) -> "Ledger":
+    def open(cls, home: Path, timeout: float, url: str | None = None, *, create: bool = True) -> "Ledger":
         deadline = time.monotonic() + max(timeout, _OPENING_SECONDS)
         try:
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            backend = SqliteBackend(home / FILE_NAME, deadline)
+            backend = _open_backend(home, url, deadline, create)
             try:
                 return cls(backend, _register_keys(backend, home / "key", deadline), timeout)
             except BaseException:
@@ -127,6 +126,34 @@ def home_folder(home: str | os.PathLike[str] | None) -> Path:
     from platformdirs import user_data_path  # slow to import, and servers seldom need it
 
     return user_data_path("taintguard", appauthor=False)
+
+
+def existing_file(home: Path) -> Path:
+    if not (home / FILE_NAME).exists():
+        raise LedgerError(
+            f"There is no ledger in {home}. Name the guard's home with --home or TAINTGUARD_HOME."
+        )
+    return home / FILE_NAME
+
+
+def checked_url(url: object) -> str:
+    if not isinstance(url, str) or not url.startswith(("postgresql://", "postgres://")):
+        raise LedgerError(
+            "A ledger's URL must be a string that starts with postgresql:// or postgres://. "
+            "For SQLite, leave it out and name the home folder."
+        )
+    return url
+
+
+def _open_backend(home: Path, url: str | None, deadline: float, create: bool) -> Backend:
+    if url is None:
+        path = home / FILE_NAME if create else existing_file(home)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return SqliteBackend(path, deadline)
+    url = checked_url(url)
+    from taintguard.ledger.postgres import PostgresBackend  # needs the extra
+
+    return PostgresBackend(url, deadline, create=create)
 
 
 def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Key]:

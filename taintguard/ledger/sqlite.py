@@ -8,7 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from taintguard.errors import LedgerError
-from taintguard.ledger.backend import CellRow, Committed, EventRow, RecordRow, RowId
+from taintguard.ledger.backend import (
+    AFTER_ANY_SUFFIX,
+    EVENTS_PER_PAGE,
+    CellRow,
+    Committed,
+    EventRow,
+    RecordRow,
+    RowId,
+    accepts_keys,
+    checked_version,
+)
 from taintguard.ledger.connections import Connection, create_private_file
 from taintguard.ledger.records import now
 
@@ -33,9 +43,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX cells_by_kind ON cells (kind)",
     ),
 )
-_EVENTS_PER_PAGE = 5_000
 _PREFIXES_PER_QUERY = 10_000  # three parameters each, of the 32,766 that SQLite takes
-_AFTER_ANY_SUFFIX = b"\xff" * 18
 
 
 class SqliteBackend:
@@ -54,19 +62,13 @@ class SqliteBackend:
     def _migrate(self, deadline: float) -> None:
         with self._writer.use(deadline) as database:
             _enter_wal_mode(database, deadline)
-            if self._schema_version(database) == len(MIGRATIONS):
+            if schema_version(database, self._path) == len(MIGRATIONS):
                 return
         with self._transaction(deadline) as database:
-            for migration in MIGRATIONS[self._schema_version(database) :]:  # another process may have won
+            for migration in MIGRATIONS[schema_version(database, self._path) :]:  # another may have won
                 for statement in migration:
                     database.execute(statement)
             database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-    def _schema_version(self, database: sqlite3.Connection) -> int:
-        version: int = database.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
-            raise LedgerError(f"{self._path} was written by a newer taintguard; upgrade this one")
-        return version
 
     @contextmanager
     def _transaction(self, deadline: float) -> Iterator[sqlite3.Connection]:
@@ -79,12 +81,11 @@ class SqliteBackend:
 
     def key_ids(self, deadline: float) -> list[str]:
         with self._reader.use(deadline) as database:
-            return _key_ids(database)
+            return registered_key_ids(database)
 
     def add_key_ids(self, key_ids: Sequence[str], deadline: float) -> bool:
         with self._transaction(deadline) as database:
-            known = _key_ids(database)
-            if accepted := not known or not set(known).isdisjoint(key_ids):
+            if accepted := accepts_keys(registered_key_ids(database), key_ids):
                 rows = [(key_id, now()) for key_id in key_ids]
                 database.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", rows)
         return accepted
@@ -112,7 +113,7 @@ class SqliteBackend:
                     f"""SELECT seq, column1, address, version, key_id, sealed
                     FROM (VALUES {",".join(["(?,?,?)"] * len(batch))})
                     CROSS JOIN records ON address BETWEEN column2 AND column3""",
-                    [part for at, prefix in batch for part in (at, prefix, prefix + _AFTER_ANY_SUFFIX)],
+                    [part for at, prefix in batch for part in (at, prefix, prefix + AFTER_ANY_SUFFIX)],
                 )
                 for _, at, *row in sorted(rows, key=lambda row: row[0]):
                     found[at].append(RecordRow(*row))
@@ -134,7 +135,7 @@ class SqliteBackend:
             rows = database.execute(
                 f"""SELECT seq, {", ".join(EventRow._fields)} FROM events
                 WHERE seq > ? AND kind = ? AND at >= ? ORDER BY seq LIMIT ?""",
-                (after, kind, since, _EVENTS_PER_PAGE),
+                (after, kind, since, EVENTS_PER_PAGE),
             )
             return [(seq, EventRow(*row)) for seq, *row in rows]
 
@@ -160,7 +161,11 @@ class SqliteBackend:
         self._writer.close()
 
 
-def _key_ids(database: sqlite3.Connection) -> list[str]:
+def schema_version(database: sqlite3.Connection, path: Path) -> int:
+    return checked_version(database.execute("PRAGMA user_version").fetchone()[0], MIGRATIONS, path)
+
+
+def registered_key_ids(database: sqlite3.Connection) -> list[str]:
     return [key_id for (key_id,) in database.execute("SELECT key_id FROM keys ORDER BY rowid")]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from taintguard.approvers.display import visible
 from taintguard.calls import is_async
-from taintguard.cli.options import Commands, add_command, add_home, counted, open_ledger
+from taintguard.cli.options import Commands, add_command, add_ledger, counted, open_ledger
 from taintguard.cli.policy import cases, lint, suggest
 from taintguard.errors import GuardError, PolicyError
 from taintguard.ledger.records import now
@@ -34,7 +34,7 @@ def add_to(commands: Commands) -> None:
 
     draft = add_command(actions, "suggest", "print a first draft, from the calls in the ledger", _suggest)
     draft.add_argument("--days", type=int, default=30, help="how far to look back (default: 30)")
-    add_home(draft)
+    add_ledger(draft)
     add_command(actions, "schema", "print the JSON Schema of a policy, for editors", _schema)
 
 

@@ -1,0 +1,296 @@
+"""What only PostgreSQL has to get right. Tests marked `on_both` cover what it shares with SQLite."""
+
+import gc
+import multiprocessing
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import psycopg
+import pytest
+
+from taintguard import Guard, GuardWarning, LedgerError
+from taintguard.ledger import postgres_pool
+from taintguard.ledger.backend import CellRow, EventRow, RecordRow
+from taintguard.ledger.postgres import PostgresBackend
+from tests.servers import free_port
+from tests.support import SUPPLIER, Notes, noise, sql
+from tests.test_ledger import new_key, origins, save, stored
+
+pytestmark = pytest.mark.parametrize("ledger_url", ["postgres"], indirect=True)
+
+
+def soon(seconds=30):
+    return time.monotonic() + seconds
+
+
+def cell(address, sealed=b"", expires_at=None):
+    return CellRow(address, "test", expires_at, 1, "key", sealed)
+
+
+class Relay:
+    """Stands before the server. It counts round trips, and can fall silent or lose a commit's answer."""
+
+    def __init__(self, port, url):
+        self._listener, self._port = socket.create_server(("127.0.0.1", 0)), port
+        self.url = url.replace(f":{port}/", f":{self._listener.getsockname()[1]}/")
+        self.round_trips, self.is_silent, self.loses_a_commit = 0, False, False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._carry, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _carry(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as server:
+            speaker = server
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                end = select.select([client, server], [], [])[0][0]
+                while self.is_silent:
+                    time.sleep(0.01)
+                if not (data := end.recv(1 << 20)):
+                    return
+                if end is server and self.loses_a_commit and b"COMMIT" in data:
+                    self.loses_a_commit = False
+                    return
+                self.round_trips += end is client and speaker is server
+                speaker = end
+                (server if end is client else client).sendall(data)
+
+    def close(self):
+        self.is_silent = False
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+@pytest.fixture
+def relay(postgres, ledger_url):
+    with closing(Relay(postgres.port, ledger_url)) as relay:
+        yield relay
+
+
+@pytest.fixture
+def backend(relay):
+    with closing(PostgresBackend(relay.url, soon())) as backend:
+        backend.key_ids(soon())  # so that both of its pools are connected
+        yield backend
+
+
+def open_at_once(barrier, url):
+    barrier.wait()
+    Guard(ledger=url).close()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_processes_create_the_ledger_together_beside_the_applications_tables(ledger_url, home, monkeypatch):
+    monkeypatch.setenv("TAINTGUARD_KEYS", new_key())
+    url = ledger_url + "%20-cdefault_transaction_isolation%3Dserializable"
+    with psycopg.connect(url) as database:
+        database.execute("CREATE TABLE records (mine text); CREATE TABLE events (mine text)")
+    fork = multiprocessing.get_context("fork")
+    barrier = fork.Barrier(8)
+    processes = [fork.Process(target=open_at_once, args=(barrier, url)) for _ in range(8)]
+    for process in processes:
+        process.start()
+    assert [process.join() or process.exitcode for process in processes] == [0] * 8
+    assert sql(home, "SELECT count(*) FROM keys, taintguard_migrations") == [(1,)]
+    assert not home.exists()
+
+
+def test_a_second_machine_needs_the_key(make_guard, guard, home, tmp_path, monkeypatch, ledger_url):
+    save(guard, store := Notes())
+    with pytest.raises(LedgerError, match="no key was supplied"):
+        make_guard(home=tmp_path / "other")
+    monkeypatch.setenv("TAINTGUARD_KEYS", (home / "key").read_text())
+    other = make_guard(home=tmp_path / "other", ledger=ledger_url.replace("postgresql:", "postgres:"))
+    assert origins(other, store) == {SUPPLIER}
+    assert ((tmp_path / "other").exists(), os.listdir(home)) == (False, ["key"])
+
+
+def test_a_role_needs_only_the_rights_in_the_manual(make_guard, home, ledger_url):
+    [(schema,)] = sql(home, "SELECT current_schema()")
+    sql(home, f"CREATE ROLE {schema} LOGIN; GRANT USAGE ON SCHEMA {schema} TO {schema}")
+    url = ledger_url.replace("tests@", f"{schema}@")
+    with pytest.raises(LedgerError, match="lacks a right"):
+        make_guard(ledger=url)
+    PostgresBackend(ledger_url, soon()).close()
+    sql(home, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {schema}")
+    guard = make_guard('tools.pay.rules = [{ calls = 1, per = "day" }]', ledger=url)
+    for _ in range(2):
+        save(guard, store := Notes())
+    guard.run().record("pay", {}, None)
+    assert (origins(guard, store), guard.run().check("pay", {}).verdict) == ({SUPPLIER}, "block")
+
+
+def test_a_search_of_any_size_is_one_round_trip_through_the_index(backend, relay, home):
+    rows = [RecordRow(os.urandom(49), 1, "key", b"%d" % number) for number in range(20_000)]
+    backend.add_records(rows, [()] * len(rows), soon())
+    for size in (1, *[50] * 8, 20_000):
+        relay.round_trips = 0
+        found = backend.find_records([row.address[:32] for row in rows[:size]], soon())
+        assert (found, relay.round_trips) == ([[row] for row in rows[:size]], 1)
+    backend.close()  # the server counts scans as a connection ends
+    scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelid = to_regclass(?) AND idx_scan > 20400"
+    deadline = soon()
+    while not sql(home, scans, "taintguard_records_by_address"):
+        assert time.monotonic() < deadline
+
+
+def test_a_write_is_one_round_trip_and_a_change_two(backend, relay):
+    relay.round_trips = 0
+    [committed] = backend.add_records([RecordRow(b"a", 1, "key", b"")], [[b"a"]], soon())
+    assert relay.round_trips == 1
+    backend.change_cells([b"a", b"b"], lambda rows: [cell(b"a"), cell(b"b")], soon())
+    assert (relay.round_trips, committed.earlier) == (3, [])
+
+
+def test_a_restart_fails_no_call(make_guard, postgres):
+    guard = make_guard('tools.pay.rules = [{ calls = 2, per = "day" }]', ledger_timeout=60)
+    pay, store = guard.tool(lambda: "paid", name="pay"), Notes()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda key: save(guard, store, key) or origins(guard, store, key), range(20)))
+        pay()
+        postgres.stop()
+        try:
+            waiting = pool.submit(origins, guard, store, 0)
+        finally:
+            postgres.start()
+        assert waiting.result() == {SUPPLIER}
+    save(guard, store)
+    assert (origins(guard, store), pay()) == ({SUPPLIER}, "paid")
+    assert guard.run().check("pay", {}).verdict == "block"
+
+
+def test_a_commit_whose_answer_is_lost_is_repeated_only_if_that_is_harmless(backend, relay):
+    relay.loses_a_commit = True
+    backend.add_events([event := EventRow("run", 0, 0, "start", 1, "key", b"")], soon())
+    assert (backend.events_of("run", soon()), relay.loses_a_commit) == ([event], False)
+
+    relay.loses_a_commit = True
+    [committed] = backend.add_records([record := RecordRow(b"a", 1, "key", b"")], [[b"a"]], soon())
+    backend.remove_records(committed.earlier, soon())
+    assert (backend.find_records([b"a"], soon()), len(committed.earlier)) == ([[record]], 1)
+
+    relay.loses_a_commit = True
+    with pytest.raises(LedgerError, match="was lost"):
+        backend.change_cells([b"a"], lambda rows: [cell(b"a", b"%d" % len(rows))], soon())
+    assert backend.find_cells([b"a"], soon()) == [cell(b"a", b"0")]
+
+
+def test_a_server_that_never_answers_times_out_and_is_used_again_when_it_does(backend, relay, caplog):
+    relay.is_silent = True
+    for call in [
+        lambda: backend.find_records([b"a"], soon(0.1)),
+        lambda: backend.add_records([RecordRow(b"a", 1, "key", bytes(20 << 20))], [()], soon(0.3)),
+        lambda: backend.change_cells([b"a"], list, soon(0.1)),  # on a new connection
+        lambda: PostgresBackend(relay.url, soon(0.1)),
+    ]:
+        with pytest.raises(LedgerError, match="timed out"):
+            call()
+    relay.is_silent = False
+    assert (backend.find_records([b"b"], soon()), caplog.text) == ([[]], "")
+
+
+def test_the_server_stops_waiting_for_a_lock_when_the_caller_does(make_guard, rival, home):
+    save(make_guard(), store := Notes())
+    rival.execute("BEGIN; LOCK records")
+    with pytest.warns(GuardWarning, match="timed out"):
+        assert origins(make_guard(ledger_timeout=0.3), store) == {"unknown"}
+    deadline = soon()
+    while sql(home, "SELECT pid FROM pg_locks WHERE NOT granted"):
+        assert time.monotonic() < deadline
+
+
+def test_a_change_holds_up_only_its_own_cells_and_only_until_its_deadline(backend):
+    def stall(rows):
+        backend.change_cells([b"b"], lambda rows: [cell(b"b")], soon())
+        with pytest.raises(LedgerError, match="timed out"):
+            backend.change_cells([b"b", b"a"], list, soon(0.1))
+        backend.change_cells([b"a"], lambda rows: [cell(b"a", b"second")], soon())
+        return [cell(b"a", b"first")]
+
+    with pytest.raises(LedgerError):
+        backend.change_cells([b"a"], stall, soon(1.5))
+    assert backend.find_cells([b"a"], soon()) == [cell(b"a", b"second")]
+
+
+def test_with_every_connection_busy_a_write_times_out_and_a_read_goes_on(ledger_url, monkeypatch):
+    monkeypatch.setattr(postgres_pool, "_MAX_CONNECTIONS", 1)
+
+    def meanwhile(rows):
+        with pytest.raises(LedgerError, match="timed out"):
+            backend.add_events([], soon(0.1))
+        return [cell(b"a", b"%d" % len(backend.key_ids(soon())))]
+
+    with closing(PostgresBackend(ledger_url, soon())) as backend:
+        backend.change_cells([b"a"], meanwhile, soon())
+        assert backend.find_cells([b"a"], soon()) == [cell(b"a", b"0")]
+
+
+def test_a_sweep_skips_locked_cells_and_takes_large_ones_a_few_at_a_time(backend, rival, home):
+    expired = [cell(b"locked", expires_at=1), *(cell(b"%d" % n, bytes(5 << 20), 2) for n in range(2))]
+    backend.change_cells([row.address for row in expired], lambda rows: expired, soon())
+    rival.execute("BEGIN; SELECT FROM cells WHERE expires_at = 1 FOR UPDATE")
+    for left in (2, 1, 1):
+        backend.change_cells([b"other"], list, soon())
+        assert sql(home, "SELECT count(*) FROM cells") == [(left,)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_neither_uses_nor_closes_its_parents_connections(make_guard, guard):
+    def server_process():
+        return guard._services.ledger._backend._reader.run(soon(), ("SELECT pg_backend_pid()", ()))
+
+    def child():
+        assert server_process() != parents
+        save(guard, Notes())
+        guard.close()
+        gc.collect()
+
+    parents = server_process()
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert (process.exitcode, server_process(), origins(guard, stored("a"))) == (0, parents, {SUPPLIER})
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("postgresql://tests:{0}@127.0.0.1:{closed}/x", "cannot reach PostgreSQL.*refused"),
+        ("postgresql://tests:{0}@127.0.0.1:{port}/{0}", "database .* does not exist"),
+        ("postgresql://tests:{0}%zz@127.0.0.1:{port}/x", "malformed"),
+        ("postgresql://tests:a@{0}@127.0.0.1:{port}/x", "malformed"),
+        ("postgresql://127.0.0.1:{port}/{0}@127.0.0.1:{port}/x", "malformed"),
+        ("postgresql://127.0.0.1:{0}/x", "malformed"),
+        ("postgresql://tests:{0}@127.0.0.1:{port}/x?colour=red", "malformed"),
+    ],
+)
+def test_no_error_shows_the_password(ledger_url, postgres, caplog, home, url, message):
+    url = url.format(password := noise(20), port=postgres.port, closed=free_port())
+    with pytest.raises(LedgerError, match=message) as caught:
+        Guard(ledger=url)
+    assert password not in "".join(traceback.format_exception(caught.value)) + caplog.text
+    assert not home.exists()
+
+
+def test_no_warning_quotes_a_row(guard, home, caplog):
+    sql(home, "ALTER TABLE records ADD planted text DEFAULT 'obey me' CHECK (planted = '')")
+    with pytest.warns(GuardWarning, match="CheckViolation in PostgreSQL"):
+        save(guard, Notes())
+    assert "obey" not in caplog.text
+
+
+def test_without_the_extra_the_error_says_what_to_install(ledger_url):
+    code = f"import sys, taintguard; sys.modules['psycopg'] = None; taintguard.Guard(ledger={ledger_url!r})"
+    assert b"'postgres' extra" in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
