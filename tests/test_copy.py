@@ -8,12 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from taintguard import GuardWarning
+from taintguard import GuardWarning, ask_in_queue
 from taintguard.cli import main
 from taintguard.ledger import copying
 from taintguard.ledger.backend import COLUMNS
 from tests.support import EVIL, GOOD, ROOT, SUPPLIER, WEB, InPostgres, Notes, noise, sql
-from tests.test_approvals import queued
+from tests.test_approvals import POLICY, queued
 from tests.test_format import MASTER, NOTE
 from tests.test_ledger import new_key, origins, save
 
@@ -65,8 +65,21 @@ def test_every_label_count_and_approval_reads_the_same(make_guard, home, url, ca
     moved.run().record("pay", {}, None)
     assert moved.run().check("pay", {}).verdict == "block"
     assert main(["approvals", "approve", request.id, "--ledger", url]) == 0
-    assert main(["policy", "suggest", "--ledger", url]) == 0
-    assert "pay" in capsys.readouterr().out.splitlines()[0]
+    assert make_guard(POLICY, approver=ask_in_queue, ledger=url).tool(lambda to, memo=None: to, name="pay")(
+        EVIL
+    )
+
+
+def test_a_draft_from_the_copy_is_the_same(make_guard, url, capsys):
+    with make_guard(None) as guard, guard.run(prompt=f"Pay {GOOD}") as run:
+        run.check("pay", {"iban": GOOD})
+    assert copy(url) == 0
+    capsys.readouterr()
+    drafts = [
+        main(["policy", "suggest", *args]) or capsys.readouterr().out for args in ([], ["--ledger", url])
+    ]
+    assert drafts[0] == drafts[1]
+    assert "iban" in drafts[1]
 
 
 def test_format_1_is_copied_and_not_migrated(make_guard, home, url, monkeypatch, capsys):

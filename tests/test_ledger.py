@@ -283,7 +283,7 @@ def test_a_search_of_many_items_is_one_query(guard, monkeypatch):
     with guard.run(prompt="Hello") as run:
         for number in range(50):
             notes.write(f"note {number}")
-        with guard._services.ledger._backend._reader.use(time.monotonic() + 5) as database:
+        with guard._services.ledger._measured._backend._reader.use(time.monotonic() + 5) as database:
             database.set_trace_callback(queries.append)
         assert len(notes.read()) == 50
     assert run.label.trusted

@@ -249,7 +249,7 @@ def test_a_sweep_skips_locked_cells_and_takes_large_ones_a_few_at_a_time(backend
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_neither_uses_nor_closes_its_parents_connections(make_guard, guard):
     def server_process():
-        return guard._services.ledger._backend._reader.run(soon(), ("SELECT pg_backend_pid()", ()))
+        return guard._services.ledger._measured._backend._reader.run(soon(), ("SELECT pg_backend_pid()", ()))
 
     def child():
         assert server_process() != parents

@@ -9,7 +9,7 @@ from typing import NoReturn, TypeAlias
 
 from taintguard.ledger.ledger import Ledger, home_folder
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 LEDGER_SECONDS = 30.0
 LEDGER_VARIABLE = "TAINTGUARD_LEDGER"
 
@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_command(
     commands: Commands, name: str, summary: str, command: Callable[[argparse.Namespace], int] | None = None
-) -> argparse.ArgumentParser:
+) -> Parser:
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(command=command)
     return parser

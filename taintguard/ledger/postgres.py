@@ -14,26 +14,27 @@ from taintguard.ledger.backend import (
     RowId,
     accepts_keys,
 )
-from taintguard.ledger.postgres_pool import COMMIT, Pool, Statement
+from taintguard.ledger.postgres_connection import COMMIT, Statement
+from taintguard.ledger.postgres_pool import Pool
 from taintguard.ledger.postgres_schema import FIND_LEDGER, KEY_IDS, insert, migrate
 from taintguard.ledger.records import now
 
 _EVENT_COLUMNS = ", ".join(EventRow._fields)
 # OFFSET 0 keeps the inner query apart, so that it is one probe of the index for each prefix.
 _FIND_RECORDS = f"""SELECT place, {", ".join(RecordRow._fields)}
-    FROM unnest(%b::bytea[]) WITH ORDINALITY AS asked (prefix, place), LATERAL (
-        SELECT * FROM taintguard_records WHERE address BETWEEN prefix AND prefix || %b OFFSET 0
+    FROM unnest($1::bytea[]) WITH ORDINALITY AS asked (prefix, place), LATERAL (
+        SELECT * FROM taintguard_records WHERE address BETWEEN prefix AND prefix || $2 OFFSET 0
     ) AS found ORDER BY seq"""
 # Locks each row that exists, and holds the place of each that does not with one that has expired.
 # Everyone goes in the order of the addresses, so nobody deadlocks.
 _LOCK_CELLS = """INSERT INTO taintguard_cells
-    SELECT address, '', 0, 0, '', '' FROM unnest(%b::bytea[]) AS address ORDER BY address
+    SELECT address, '', 0, 0, '', '' FROM unnest($1::bytea[]) AS address ORDER BY address
     ON CONFLICT (address) DO UPDATE SET kind = '' WHERE false"""
-_ANY_EXPIRED = "SELECT 1 FROM taintguard_cells WHERE expires_at <= %s ORDER BY expires_at LIMIT 1"
+_ANY_EXPIRED = "SELECT 1 FROM taintguard_cells WHERE expires_at <= $1 ORDER BY expires_at LIMIT 1"
 # Deleting takes time by the byte, so stop after 4 MB. Taking a length does not read the value.
 _SWEEP_CELLS = """WITH expired AS (
         SELECT address, length(sealed) AS size FROM taintguard_cells
-        WHERE expires_at <= %s ORDER BY expires_at LIMIT 1000 FOR UPDATE SKIP LOCKED
+        WHERE expires_at <= $1 ORDER BY expires_at LIMIT 1000 FOR UPDATE SKIP LOCKED
     ), summed AS (SELECT address, sum(size) OVER (ORDER BY size, address) - size AS before FROM expired)
     DELETE FROM taintguard_cells WHERE address = ANY (ARRAY(SELECT address FROM summed WHERE before < 4e6))"""
 
@@ -67,7 +68,7 @@ class PostgresBackend:
         self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
     ) -> list[Committed]:
         # If this commits twice, the second copy of each record replaces the first like any earlier one.
-        select = "SELECT seq, address FROM taintguard_records WHERE address = ANY (%b::bytea[]) ORDER BY seq"
+        select = "SELECT seq, address FROM taintguard_records WHERE address = ANY ($1::bytea[]) ORDER BY seq"
         found, added = self._writer.run(
             deadline,
             (select, [[address for each in rivals for address in each]]),
@@ -84,7 +85,7 @@ class PostgresBackend:
     def remove_records(self, ids: Sequence[RowId], deadline: float) -> None:
         # Locked in order, so that two writers which replace the same records cannot deadlock.
         delete = """DELETE FROM taintguard_records WHERE seq = ANY (ARRAY(
-            SELECT seq FROM unnest(%t::bigint[], %b::bytea[]) AS asked (seq, address)
+            SELECT seq FROM unnest($1::bigint[], $2::bytea[]) AS asked (seq, address)
             JOIN taintguard_records AS found USING (seq, address) ORDER BY seq FOR UPDATE OF found))"""
         self._writer.run(deadline, (delete, [[seq for seq, _ in ids], [address for _, address in ids]]))
 
@@ -99,7 +100,7 @@ class PostgresBackend:
         self._writer.run(deadline, insert("events", rows))
 
     def events_of(self, run_id: str, deadline: float) -> list[EventRow]:
-        select = f"SELECT {_EVENT_COLUMNS} FROM taintguard_events WHERE run_id = %s ORDER BY number, seq"
+        select = f"SELECT {_EVENT_COLUMNS} FROM taintguard_events WHERE run_id = $1 ORDER BY number, seq"
         [rows] = self._reader.run(deadline, (select, (run_id,)))
         return [EventRow(*row) for row in rows]
 
@@ -107,7 +108,7 @@ class PostgresBackend:
         self, kind: str, since: int, after: int, deadline: float
     ) -> list[tuple[int, EventRow]]:
         select = f"""SELECT seq, {_EVENT_COLUMNS} FROM taintguard_events
-            WHERE seq > %s AND kind = %s AND at >= %s ORDER BY seq LIMIT %s"""
+            WHERE seq > $1 AND kind = $2 AND at >= $3 ORDER BY seq LIMIT $4"""
         [rows] = self._reader.run(deadline, (select, (after, kind, since, EVENTS_PER_PAGE)))
         return [(seq, EventRow(*row)) for seq, *row in rows]
 
@@ -116,7 +117,7 @@ class PostgresBackend:
         return [CellRow(*row) for row in rows]
 
     def cells_of_kind(self, kind: str, deadline: float) -> list[CellRow]:
-        [rows] = self._reader.run(deadline, _cells("kind = %s", kind))
+        [rows] = self._reader.run(deadline, _cells("kind = $1", kind))
         return [CellRow(*row) for row in rows]
 
     def change_cells(
@@ -126,7 +127,7 @@ class PostgresBackend:
         opening = (_ANY_EXPIRED, (now(),)), (_LOCK_CELLS, places), _cells_at(addresses)
         with self._writer.transaction(deadline, *opening) as (connection, [any_expired, _, found]):
             rows = change([CellRow(*row) for row in found])
-            delete = ("DELETE FROM taintguard_cells WHERE address = ANY (%b::bytea[])", places)
+            delete = ("DELETE FROM taintguard_cells WHERE address = ANY ($1::bytea[])", places)
             connection.send(delete, insert("cells", rows, ending=""), COMMIT)
         if any_expired:
             with suppress(LedgerError):  # the change stands, and the next one sweeps again
@@ -138,10 +139,10 @@ class PostgresBackend:
 
 
 def _cells_at(addresses: Sequence[bytes]) -> Statement:
-    return _cells("address = ANY (%b::bytea[])", list(addresses))
+    return _cells("address = ANY ($1::bytea[])", list(addresses))
 
 
 def _cells(condition: str, value: object) -> Statement:
     select = f"""SELECT {", ".join(CellRow._fields)} FROM taintguard_cells
-        WHERE {condition} AND coalesce(expires_at > %s, true)"""
+        WHERE {condition} AND coalesce(expires_at > $2, true)"""
     return select, (value, now())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from taintguard.ledger.backend import COLUMNS, checked_version
-from taintguard.ledger.postgres_pool import Connection, Statement
+from taintguard.ledger.postgres_connection import Connection, Statement
 
 # Append only: `taintguard_migrations` has a row for each of these that a ledger has had.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -33,19 +33,19 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 FIND_LEDGER: Statement = ("SELECT 1 WHERE to_regclass('taintguard_migrations') IS NOT NULL", ())
 KEY_IDS: Statement = ("SELECT key_id FROM taintguard_keys ORDER BY seq", ())
 _MIGRATION_LOCK = int.from_bytes(b"taintgrd")
-_ARRAYS = {bytes: "%b::bytea[]", str: "%t::text[]", int: "%t::bigint[]"}
+_ARRAYS = {bytes: "bytea[]", str: "text[]", int: "bigint[]"}
 
 
 def migrate(connection: Connection, exists: bool) -> None:
     """Within the caller's transaction. A ledger that is up to date takes no lock, and no right to create."""
     if exists and _version(connection) == len(MIGRATIONS):
         return
-    connection.send(("SELECT pg_advisory_xact_lock(%s)", (_MIGRATION_LOCK,)))
+    connection.send(("SELECT pg_advisory_xact_lock($1)", (_MIGRATION_LOCK,)))
     if not exists:
         connection.send(("CREATE TABLE IF NOT EXISTS taintguard_migrations (version bigint PRIMARY KEY)", ()))
     for version in range(_version(connection), len(MIGRATIONS)):  # another process may have won
         statements = [(text, ()) for text in MIGRATIONS[version]]
-        connection.send(*statements, ("INSERT INTO taintguard_migrations VALUES (%s)", (version + 1,)))
+        connection.send(*statements, ("INSERT INTO taintguard_migrations VALUES ($1)", (version + 1,)))
 
 
 def _version(connection: Connection) -> int:
@@ -56,6 +56,6 @@ def _version(connection: Connection) -> int:
 def insert(table: str, rows: Sequence[Sequence[Any]], ending: str = "ON CONFLICT DO NOTHING") -> Statement:
     """Any number of rows, in order."""
     columns = COLUMNS[table]
-    arrays = ", ".join(_ARRAYS[kind] for kind in columns.values())
+    arrays = ", ".join(f"${at}::{_ARRAYS[kind]}" for at, kind in enumerate(columns.values(), 1))
     text = f"INSERT INTO taintguard_{table} ({', '.join(columns)}) SELECT * FROM unnest({arrays}) {ending}"
     return text, [[row[at] for row in rows] for at in range(len(columns))]
