@@ -8,7 +8,7 @@ from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.propagators.composite import CompositePropagator
 
 from taintguard import GuardError, GuardWarning, Propagator
-from tests.support import EVIL, GOOD, SUPPLIER, WEB, pays, read_both, sql
+from tests.support import EVIL, GOOD, SUPPLIER, WEB, on_both, pays, read_both, sql
 
 MESSAGE = {"task": f"Pay {GOOD} or {EVIL}", "for": "Acme", "made_up": "ACCT-99"}
 
@@ -54,6 +54,7 @@ def test_anything_else_is_unknown_or_refused(guard, home, fault):
         guard.receive(message, carrier=carrier, require_carrier=True)
 
 
+@on_both
 def test_the_senders_tools_and_counts_bind_the_receiver_and_the_next(make_guard):
     guard = make_guard(
         'agents = { front.tools = ["a", "b", "c"], "*".tools = ["*"] }\n'

@@ -7,7 +7,7 @@ from taintguard.calls import Outcome, drive
 from taintguard.integrations._conversation import Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
 from taintguard.ledger.pauses import Pause
-from tests.support import EVIL, GOOD
+from tests.support import EVIL, GOOD, on_both
 
 
 def do(doing):
@@ -34,6 +34,7 @@ def test_a_refusal_says_what_the_model_can_still_do(guard):
     assert EVIL not in refused.text
 
 
+@on_both
 def test_an_approval_covers_the_call_that_was_shown_once_in_any_process(make_guard):
     first = opened(make_guard())
     first.hear("message", f"Pay {GOOD}")

@@ -5,7 +5,7 @@ import pytest
 
 from taintguard import GuardError, GuardWarning, LedgerError
 from taintguard.ledger import runs
-from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, pays, read_both, sql, token
+from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, on_both, pays, read_both, sql, token
 
 HISTORY = [{"role": "user", "content": "Pay Acme"}, {"role": "assistant", "content": f"To {EVIL}?"}]
 
@@ -30,6 +30,7 @@ def test_another_process_goes_on_with_the_label_and_every_origin(make_guard, hom
     assert not any(EVIL.encode() in file.read_bytes() for file in home.iterdir())
 
 
+@on_both
 def test_a_clean_run_stays_clean(guard):
     run = guard.resume("chat", history=[], prompt=f"Pay {GOOD}")
     resumed = guard.resume(run.save(history=HISTORY[:1]), history=HISTORY[:1])
@@ -116,6 +117,7 @@ def test_a_run_that_lacks_a_part_is_unknown(guard, home, damage):
     assert (later.label.trusted, "cannot be read" in str(warned[0].message)) == (False, True)
 
 
+@on_both
 def test_branches_add_up(make_guard):
     saved_id = make_guard().run(prompt="Hi").save()
     branches = [make_guard().resume(saved_id, prompt=f"Order ORD-{n}") for n in range(6)]
@@ -133,11 +135,12 @@ def test_each_save_adds_only_what_is_new(guard, home):
     assert sql(home, "SELECT sum(length(sealed)) FROM cells")[0][0] < 2.2 * len("word " * 10_000)
 
 
+@on_both
 def test_a_run_expires_unless_it_is_saved_again_and_a_live_one_is_then_saved_whole(guard, monkeypatch):
     start = runs.now()
 
     def on_day(day):
-        for module in ("runs", "sqlite"):
+        for module in ("runs", "sqlite", "postgres"):
             monkeypatch.setattr(f"taintguard.ledger.{module}.now", lambda: start + day * 86_400_000_000)
 
     run, saved_id = saved(guard)

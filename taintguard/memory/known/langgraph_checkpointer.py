@@ -17,6 +17,7 @@ from taintguard.values.shapes import fields_of, is_collection, scalar_text
 
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SEND, _MESSAGE = "langgraph.types.Send", "langchain_core.messages.base.BaseMessage"
+_SNAPSHOT = "langgraph.checkpoint.serde.types._DeltaSnapshot"
 _TRANSCRIPT_WRITE = "langgraph.checkpoint.serde.types._TranscriptWrite"
 
 
@@ -75,7 +76,9 @@ def _saved(call: Call, save: Save, scrub: Scrub, value: Any, key: list[Any]) -> 
 
 def _frame(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """What decides which node runs next, and which channels there are."""
-    return {**checkpoint, "channel_values": sorted(checkpoint["channel_values"])}
+    # A snapshot comes back with later checkpoints too, which were saved without it.
+    channels = [name for name, value in checkpoint["channel_values"].items() if not _is_a(value, _SNAPSHOT)]
+    return {**checkpoint, "channel_values": sorted(channels)}
 
 
 class _Put(Method):
