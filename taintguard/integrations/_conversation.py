@@ -121,6 +121,16 @@ class Conversation:
         pause: Pause | None = outcome.unwrap()
         return pause
 
+    def keep_approval(self, call_id: str, pause: Pause) -> Doing[None]:
+        """The approved tool has itself paused, and the framework will call it again from its start."""
+        ledger = self._services.ledger
+        keep = partial(ledger.pauses.keep_approved, self._name_of(call_id), pause, ledger.deadline())
+        outcome = yield Blocking(keep)
+        if isinstance(outcome.error, LedgerError):
+            report(f"An approval was not kept, so the person will be asked again: {outcome.error}.")
+        else:
+            outcome.unwrap()
+
     def would_pause(self, request: Request) -> Doing[Pause | None]:
         """For a framework that asks before it calls. Runs nothing, and uses up no limit."""
         if self._services.approver is not None:

@@ -11,6 +11,7 @@ class Pause(msgspec.Struct, frozen=True):
     count: int  # how often this call has been put to a person
     description: str  # what they were last shown, as plain text that is safe in a terminal
     binding: str | None  # a digest of the call; None once its approval is used
+    is_approved: bool = False  # and the call stopped half way, to be made again
 
 
 _decode = msgspec.json.Decoder(Pause).decode
@@ -36,8 +37,12 @@ class Pauses:
             pause = (
                 None if approved and last.binding == binding else Pause(last.count + 1, description, binding)
             )
-            kept = pause or msgspec.structs.replace(last, binding=None)
+            kept = pause or msgspec.structs.replace(last, binding=None, is_approved=False)
             return {call: Cell(msgspec.json.encode(kept), now() + KEPT)}
 
         self._cells.change([call], change, deadline)
         return pause
+
+    def keep_approved(self, call: str, pause: Pause, deadline: float) -> None:
+        cell = Cell(msgspec.json.encode(msgspec.structs.replace(pause, is_approved=True)), now() + KEPT)
+        self._cells.change([call], lambda _: {call: cell}, deadline)
