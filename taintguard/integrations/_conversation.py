@@ -46,6 +46,12 @@ class Ran(NamedTuple):
     outcome: Outcome
 
 
+class Results(NamedTuple):
+    """For `shown`, when the model sees several things of one call, or nothing yet."""
+
+    each: Sequence[object]
+
+
 class _Pausing(Exception):
     def __init__(self, pause: Pause) -> None:
         self.pause = pause
@@ -168,18 +174,21 @@ class Conversation:
             call = ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled))
             yield from self.save()  # first, since what the tool was given may come back after a crash
             outcome = yield Invoke(partial(tool, dict(args)), partial(_enter, partial(call.enter, span)))
-            result = shown(outcome)
-            call.took(result, run, failed=isinstance(result, BaseException))
+            seen = shown(outcome)
+            for result in seen.each if isinstance(seen, Results) else [seen]:
+                call.took(result, run, failed=isinstance(result, BaseException))
             span.set_error(outcome.error)
             span.set_label(run.label)
         return Ran(outcome)
 
-    def record(self, request: Request, result: object) -> Doing[None]:
+    def record(self, request: Request, result: object, *, is_counted: bool = False) -> Doing[None]:
         """A call that ran where no check could come first, such as at the model's provider."""
         run, services = self._run_of(request.agent), self._services
         policy, args = services.policy_file.refresh(), request.args
-        ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled)).took(result, run)
-        (yield Blocking(partial(count, services, policy, run, request.tool, args))).unwrap()
+        call = ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled))
+        call.took(result, run, failed=isinstance(result, BaseException))
+        if not is_counted:
+            (yield Blocking(partial(count, services, policy, run, request.tool, args))).unwrap()
 
     def _ask(self, request: Request, asking: Asking, span: Span) -> Doing[None]:
         question, ledger = asking.request(span), self._services.ledger
