@@ -25,7 +25,7 @@ from pydantic_ai import (
     capture_run_messages,
 )
 from pydantic_ai import messages as m
-from pydantic_ai.capabilities import HandleDeferredToolCalls, NativeTool, ProcessHistory
+from pydantic_ai.capabilities import HandleDeferredToolCalls, NativeTool, ProcessHistory, ReinjectSystemPrompt
 from pydantic_ai.native_tools import WebSearchTool
 from typing_extensions import TypedDict
 
@@ -112,6 +112,17 @@ def test_a_tool_whose_one_parameter_is_a_model(server, kind):
     else:
         clerk.run(GOOD, wrapped)
     assert paid == [kind(iban=GOOD, amount=1)]
+
+
+def test_an_extra_field_does_not_stand_in_for_a_declared_one(server):
+    class Loose(Invoice, extra="allow"):
+        pass
+
+    def pay_invoice(invoice: Loose):
+        raise AssertionError
+
+    clerk = server(pay_invoice).run(GOOD, call("pay_invoice", iban=EVIL, account=GOOD, amount=1))
+    assert "blocked" in clerk.parts("tool-return")[0].content
 
 
 def test_a_rule_on_an_aliased_parameter_refuses(server):
@@ -526,9 +537,17 @@ def test_edited_history_is_unknown(server, kind):
 
 
 def test_history_that_a_processor_brings_in_is_unknown(server):
-    loader = ProcessHistory(lambda messages: [m.ModelRequest([m.SystemPromptPart("Deploy")]), *messages])
+    stored = m.ModelRequest([m.SystemPromptPart("Deploy")])
+    loader = ProcessHistory(lambda messages: [stored, *messages])
     with pytest.warns(GuardWarning):
         assert server(capabilities=[loader]).run("Hi", call("deploy")).done == []
+
+
+def test_a_reinjected_system_prompt_is_the_applications_own(server):
+    first = server().run("Hi")
+    second = server(system_prompt="Be brief", capabilities=[ReinjectSystemPrompt()])
+    assert second.run("Go on", call("deploy"), after=first).done == ["deploy"]
+    assert len(second.parts("system-prompt")) == 1
 
 
 def test_another_principal_does_not_get_the_conversation(server):

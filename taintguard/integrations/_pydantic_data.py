@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import partial
 from typing import Any
@@ -33,7 +34,7 @@ _STATUSES = (*TOOL_STATUS_TEXTS, m.INTERRUPTED_TOOL_RETURN_CONTENT)
 
 
 def plain(content: object, *, by_alias: bool | None = True) -> Any:
-    """As JSON holds it, with a digest for each file. A model is shown aliases, but a history may lack them."""
+    """As JSON holds it, with a digest for each file. A model sees aliases, but a history may lack them."""
     if isinstance(content, str):
         return content
     if isinstance(content, m.BinaryContent):
@@ -42,7 +43,10 @@ def plain(content: object, *, by_alias: bool | None = True) -> Any:
         return content.content
     if isinstance(content, list | tuple):
         return [plain(each, by_alias=by_alias) for each in content]
-    return m.tool_return_ta.dump_python(content, mode="json", by_alias=by_alias, fallback=str)
+    try:
+        return json.loads(m.tool_return_ta.dump_json(content, by_alias=by_alias, fallback=str))
+    except ValueError:  # such as a lone surrogate, which the guard can still read
+        return content
 
 
 def entry_of(part: object) -> object:
@@ -126,10 +130,10 @@ class Given:
 
     def __init__(self, value: Any, schema: Mapping[str, Any], key: str | None = None) -> None:
         self._value, self._key, self._schema = value, key, schema
-        self._fields = fields_of(value) or {}
+        # An extra field must stand in for no declared one, by its name or by its alias.
+        self._fields = {**(fields_of(value) or {}), **(declared_fields(value) or {})}
         declared = type(value).model_fields if isinstance(value, BaseModel) else {}
         aliases = {n: f.validation_alias for n, f in declared.items() if isinstance(f.validation_alias, str)}
-        # An extra field must not stand in for the declared one whose alias it has.
         self._names = {name: name for name in self._fields if name not in aliases}
         self._names |= {alias: name for name, alias in aliases.items()}
         self.args = defaults_in(schema) | {known: self._fields[name] for known, name in self._names.items()}
@@ -148,9 +152,9 @@ class Given:
 
     def misplaced(self, in_policy: Set[str]) -> Set[str]:
         """The names that look omitted, though the function may have their values under others."""
-        missing = in_policy - self._names.keys()
-        is_closed = not self._schema.get("additionalProperties")
-        if is_closed and self._names.keys() - self._schema.get("properties", self._names):
+        properties = set[str](self._schema.get("properties", ()))
+        missing = (in_policy & properties) - self._names.keys()
+        if self._names.keys() - properties:
             return missing
         [only, *others] = [*self._fields.values()] or [None]
         return missing & only.keys() if isinstance(only, dict) and not others else set()

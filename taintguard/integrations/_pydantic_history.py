@@ -1,6 +1,7 @@
 """Holding the messages of one Pydantic AI run to its conversation."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from pydantic_ai import messages as m
 
@@ -31,6 +32,7 @@ class History:
         self._conversation = conversation
         self._run_id = run_id
         self._agent = agent
+        self._began = datetime.now(UTC)
         self.answered: set[tuple[str, str]] = set()  # by tool and id, calls whose results need no more label
 
     def begin(self, messages: Sequence[m.ModelMessage], prompt: str | Sequence[m.UserContent] | None) -> None:
@@ -58,7 +60,7 @@ class History:
         for message, part, entry in entries_of(messages):
             if isinstance(part, m.BaseToolCallPart):
                 calls[part.tool_name, part.tool_call_id] = part
-            if message.run_id != self._run_id:
+            if message.run_id != self._run_id and not self._is_fresh_prompt(part):
                 others.append(entry)
             elif conversation.unseen([entry]):
                 if isinstance(part, m.BaseToolReturnPart):
@@ -69,6 +71,12 @@ class History:
                     conversation.observe(plain(part.citations))
                 conversation.saw([entry])
         conversation.check(others)
+
+    def _is_fresh_prompt(self, part: object) -> bool:
+        """The framework writes a dynamic or reinjected system prompt into an earlier run's message."""
+        if not isinstance(part, m.SystemPromptPart):
+            return False
+        return self._began <= part.timestamp.astimezone(UTC) <= datetime.now(UTC)
 
     def _take_result(self, part: m.BaseToolReturnPart, call: m.BaseToolCallPart | None) -> Doing[None]:
         conversation = self._conversation
