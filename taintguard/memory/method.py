@@ -130,6 +130,7 @@ class Method:
 
     operation: str | None = None  # its span's name
     is_awaitable = False
+    is_property = False  # getting the attribute is the call, which `invoke` must make
 
     def operation_of(self, call: Call) -> str | None:
         return self.operation

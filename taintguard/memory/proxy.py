@@ -80,6 +80,9 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
         self._self_returned_coroutine: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
+        if (method := self._self_methods.get(name, UNDESCRIBED)).is_property:
+            call = Call(self.__wrapped__, name, Parameters(), (), {}, self)
+            return drive(Interception(self._self_store, method, call).steps())
         attribute = getattr(self.__wrapped__, name)
         if not name.startswith("_") and (child := self._self_adopt(attribute)) is not attribute:
             return child
