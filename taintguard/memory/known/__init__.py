@@ -25,7 +25,8 @@ def kind_of(store: object) -> Kind | None:
 
 @lru_cache(maxsize=1024)
 def _kind_of_class(cls: type) -> Kind | None:
-    for name in names_of(cls):
+    is_session = all(hasattr(cls, name) for name in ("get_items", "add_items", "pop_item", "clear_session"))
+    for name in names_of(cls) + ["agents.memory.session.Session"] * is_session:  # a protocol needs no base
         for module in _MODULES.get(name.partition(".")[0], ()):
             kinds: list[Kind] = import_module(f"{__name__}.{module}").KINDS
             if kind := next((kind for kind in kinds if name in kind.classes), None):
