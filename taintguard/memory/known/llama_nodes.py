@@ -1,0 +1,145 @@
+"""LlamaIndex's docstores, vector stores, indexes and retrievers. A node is an item, bound to its id."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from taintguard.memory.kinds import Scrub
+from taintguard.memory.known.llama_messages import as_stored
+from taintguard.memory.method import Call, Found, Method, Reading, Save
+from taintguard.values.shapes import is_collection, is_pydantic
+
+_UUID_OR_HASH = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64}")
+
+
+def _content(node: Any) -> Any:
+    """An index adds and drops the embedding on the way."""
+    return as_stored(node, exclude={"embedding"})
+
+
+def _scrubbed(node: Any, scrub: Scrub) -> Any:
+    if not is_pydantic(node):
+        raise TypeError(f"expected a node or a document, not a {type(node).__name__}")
+    kept = {"id_": node.id_, "embedding": node.embedding}
+    rest = node.model_copy(update=dict.fromkeys(kept))
+    clean = scrub(rest)
+    return node if clean is rest else clean.model_copy(update=kept)
+
+
+def _found(entries: Iterable[Any]) -> list[Found]:
+    nodes = [getattr(entry, "node", entry) for entry in entries if entry is not None]  # past a score
+    contents = zip(map(_content, nodes), nodes, strict=True)
+    return [Found(content, [Reading(content, getattr(node, "id_", ""))]) for content, node in contents]
+
+
+def _strange(ids: Iterable[Any], nodes: Iterable[Any] = ()) -> list[Found]:
+    """Ids that might be anyone's text, being neither generated nor those of `nodes`."""
+    own = {node.id_ for node in nodes}
+    return Found.text_in([i for i in ids if i and str(i) not in own and not _UUID_OR_HASH.fullmatch(str(i))])
+
+
+def _place(call: Call) -> int | str:
+    if (place := call.find(0, ["nodes", "docs", "document", "documents"])) is None:
+        raise TypeError(f"{call.name}() was given no node or document")
+    return place
+
+
+class AddNodes(Method):
+    operation = "upsert_memory"
+
+    def _nodes(self, call: Call) -> list[Any]:
+        nodes = call.arguments[_place(call)] = list(call.arguments[_place(call)])
+        return nodes
+
+    def look_first(self, call: Call) -> Callable[[], Any] | None:
+        if call.get("allow_update"):  # as it is when omitted
+            return None
+        getter = call.store.aget_nodes if call.name.startswith("async") else call.store.get_nodes
+        return partial(getter, [node.id_ for node in self._nodes(call)], raise_error=False)
+
+    def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
+        call.change(_place(call), lambda nodes: [_scrubbed(node, scrub) for node in nodes])
+        if call.get("store_text") and not call.before:  # or else the docstore keeps none of them
+            for node in self._nodes(call):
+                save(_content(node), node.id_)
+        return False
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return _strange(result or (), self._nodes(call))
+
+
+class ReadNodes(Method):
+    operation = "search_memory"
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        if isinstance(result, dict):
+            result = result.values()
+        return _found(result if is_collection(result) else [result])
+
+
+class AllNodes(ReadNodes):
+    """The `docs` of a docstore."""
+
+    is_property = True
+
+    def invoke(self, call: Call) -> Any:
+        return call.store.docs
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return super().found(call, result) + _strange(result, result.values())
+
+
+class ReadHash(Method):
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return _strange([result])
+
+
+class Retrieve(ReadNodes):
+    def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
+        call.change(call.find(0) or 0, scrub)  # it goes to the embedder
+        return False
+
+
+class QueryVectors(Retrieve):
+    def found(self, call: Call, result: Any) -> list[Found]:
+        nodes = result.nodes or ()
+        return _found(nodes) + _strange(result.ids or (), nodes)
+
+
+class _OnProxy(Method):
+    """An index's method, run with the proxy as `self`, so that the calls which it makes are guarded."""
+
+    def invoke(self, call: Call) -> Any:
+        args = [value for place, value in call.arguments.items() if isinstance(place, int)]
+        kwargs = {place: value for place, value in call.arguments.items() if isinstance(place, str)}
+        return getattr(type(call.store), call.name)(call.proxy, *args, **kwargs)
+
+
+class InsertDocuments(_OnProxy):
+    """The chunks get their records in `insert_nodes`. A secret must go before it can be cut in two."""
+
+    operation = "upsert_memory"
+
+    def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
+        one = partial(_scrubbed, scrub=scrub)
+        call.change(_place(call), lambda given: one(given) if is_pydantic(given) else [*map(one, given)])
+        return False
+
+
+class MakeEngine(_OnProxy):
+    """The engine is not wrapped. It is built on the wrapped retriever."""
+
+    def operation_of(self, call: Call) -> None:
+        call.vet(*call.arguments)  # nothing is stored, and a model rightly holds its API key
+
+    def invoke(self, call: Call) -> Any:
+        if getattr(type(call.store), call.name).__module__ != "llama_index.core.indices.base":
+            raise TypeError(
+                f"taintguard cannot follow {type(call.store).__name__}.{call.name}(); "
+                "build the engine on as_retriever()"
+            )
+        return super().invoke(call)
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return []
