@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from taintguard import context, saving
 from taintguard.calls import Blocking, Invoke, Outcome, Step
 from taintguard.errors import LedgerError, report
-from taintguard.judging import count
+from taintguard.judging import Hearing, count
 from taintguard.labels import UNKNOWN, USER
 from taintguard.ledger.pauses import Pause
 from taintguard.state import RunState, Services
@@ -104,8 +104,11 @@ class Conversation:
 
     @contextmanager
     def current(self, agent: str | None) -> Iterator[None]:
-        """Within this, what wrapped stores return reaches the conversation."""
-        leave = _enter(lambda: context.Scope(self._run_of(agent), None).leave)
+        """Within this, what wrapped stores return reaches the conversation.
+
+        With no agent, the block may span many steps: what it writes has the label of all that any has read.
+        """
+        leave = _enter(lambda: context.Scope(self._run_of(agent) if agent else self._run, None).leave)
         try:
             yield
         finally:
@@ -173,6 +176,14 @@ class Conversation:
             span.set_error(outcome.error)
             span.set_label(run.label)
         return Ran(outcome)
+
+    def restricts(self, tool: str, agent: str | None) -> bool:
+        """Whether a call of this tool might not be allowed, so that it must never run unchecked."""
+        policy = self._services.policy_file.refresh()
+        return bool(
+            policy.tool(tool).rules
+            or Hearing(self._services, policy, self._run_of(agent), tool, {}).findings()
+        )
 
     def record(self, request: Request, result: object) -> Doing[None]:
         """A call that ran where no check could come first, such as at the model's provider."""

@@ -47,6 +47,7 @@ class Ledger:
         self.pauses = Pauses(Cells(backend, keys, "pause"))
         self.runs = SavedRuns(Cells(backend, keys, "run"))
         self.messages = Cells(backend, keys, "message")
+        self.aliases = Cells(backend, keys, "alias")  # other names of a saved run; each holds its id
 
     def measure_with(self, metrics: Metrics) -> None:
         self._measured.metrics = metrics
