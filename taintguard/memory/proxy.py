@@ -21,7 +21,7 @@ from taintguard.state import Services, WrappedStore
 # Python looks these up on the type, past `__getattr__`. Each can carry content, or hand out the bare store.
 _OPERATORS = (
     *("__getitem__", "__setitem__", "__iter__", "__reversed__", "__next__", "__aiter__", "__anext__"),
-    *("__call__", "__enter__", "__aenter__", "__bytes__"),
+    *("__call__", "__enter__", "__aenter__", "__await__", "__bytes__"),
     *("__or__", "__ror__", "__ior__", "__add__", "__radd__", "__iadd__"),
 )
 
@@ -135,7 +135,13 @@ def _proxy_class(operators: tuple[str, ...]) -> type[_MemoryProxy]:
     def forward(name: str) -> Callable[..., Any]:
         return lambda self, /, *args, **kwargs: self._self_call(name, args, kwargs)
 
+    async def awaited(proxy: _MemoryProxy) -> Any:
+        result = await proxy.__wrapped__
+        return proxy if result is proxy.__wrapped__ else result
+
     members = {name: forward(name) for name in operators}
+    if "__await__" in operators:  # a client that connects when it is awaited, and gives itself
+        members["__await__"] = lambda self: awaited(self).__await__()
     if "__str__" in operators:
         members["__format__"] = lambda self, spec: format(str(self), spec)
     return type("MemoryProxy", (_MemoryProxy,), members)
