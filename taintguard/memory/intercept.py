@@ -50,6 +50,9 @@ class Interception:
                     # A coroutine writes nothing until it is awaited, so the record is still first.
                     started = yield Invoke(invoke, span.activate, awaits=False)
                     invoke = started.unwrap
+                    if started.error and method.wrote_nothing(started.error):
+                        span.set_error(started.error)
+                        return started
                     if inspect.iscoroutine(started.value):
                         yield BECOME_ASYNC
                 yield from writes.commit(span)
@@ -58,7 +61,10 @@ class Interception:
                 span.set_error(outcome.error)
             if writes.items:
                 count = len(writes.items)
-                taken = [None] * count if outcome.error else method.taken(call, outcome.value, count)
+                if outcome.error is None:
+                    taken = method.taken(call, outcome.value, count)
+                else:
+                    taken = [False if method.wrote_nothing(outcome.error) else None] * count
                 yield from writes.settle(outcome.value, taken)
             return (yield from self._deliver(outcome, span, is_read=operation == "search_memory"))
 

@@ -153,6 +153,10 @@ class Method:
         """For each of the `count` items that were saved, whether the store took it. None: it may have."""
         return [None if result is False or isinstance(result, Future | Awaitable) else True] * count
 
+    def wrote_nothing(self, error: Exception) -> bool:
+        """Whether this error proves that the store took no item."""
+        return False
+
     def found(self, call: Call, result: Any) -> list[Found]:
         return Found.text_in(result)
 
