@@ -35,7 +35,7 @@ class Interception:
                 self._warn_of_secrets()
             return (yield from self._deliver((yield Invoke(invoke, keep=call.store))))
 
-        run = self._needed_run()
+        run = call.run = self._needed_run()
         with self._store.services.telemetry.memory_span(operation, self._store.name) as span:
             if question := method.look_first(call):
                 if (answer := (yield Invoke(question, span.activate))).error:

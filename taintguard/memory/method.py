@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from concurrent.futures import Future
 from typing import Any, Final, NamedTuple
 
+from taintguard.state import RunState
 from taintguard.values.content import holds_text
 from taintguard.values.shapes import COLLECTIONS, fields_of, scalar_text
 
@@ -62,6 +63,7 @@ class Call:
         self._parameters = parameters
         self.arguments: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         self.before: Any = None  # what `Method.look_first` found
+        self.run: RunState | None = None  # whose label a write gets, known by the time of `prepare`
         self._vetted: set[int | str | None] = set()
 
     def find(self, parameter: int | str, usual_names: Iterable[str] = ()) -> int | str | None:
