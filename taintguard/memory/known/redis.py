@@ -1,3 +1,0 @@
-from taintguard.memory.kinds import Kind
-
-KINDS: list[Kind] = []
