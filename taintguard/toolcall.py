@@ -33,6 +33,7 @@ class ToolCall:
         args: Mapping[str, Any],
         passed: Mapping[str, Any],
         reads_before: int,
+        default_origin: str | None = None,
     ) -> None:
         self._services = services
         self._policy = policy
@@ -41,7 +42,7 @@ class ToolCall:
         self._tool = policy.shown_name(tool)
         self._reads_seen = reads_before
         self._vouched = self._entry.vouched(args)
-        self._origin = policy.origin_of_result(tool, args)
+        self._origin = policy.origin_of_result(tool, args, default_origin)
         name = self._origin.partition(":")[2]
         if self._entry.origin and services.redactor.redact(name) != name:
             self._origin = kind_of(self._origin)  # an argument's secret must not live on as a name

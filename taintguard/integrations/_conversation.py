@@ -36,6 +36,7 @@ class Request(NamedTuple):
     args: Mapping[str, Any]  # plain data, with the tool's defaults
     agent: str | None = None
     approved: bool = False  # the framework says that a person approved the call with this id
+    origin: str | None = None  # of its result, in place of `tool:<name>`, unless the policy gives one
 
 
 class Refused(NamedTuple):
@@ -165,7 +166,8 @@ class Conversation:
                 span.set_error(blocked)
                 return Refused(f"{blocked.decision.refusal} {blocked.decision.advice}")
             args = arguments.by_name
-            call = ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled))
+            reads = len(run.family.recalled)
+            call = ToolCall(services, policy, run, request.tool, args, args, reads, request.origin)
             yield from self.save()  # first, since what the tool was given may come back after a crash
             outcome = yield Invoke(partial(tool, dict(args)), partial(_enter, partial(call.enter, span)))
             result = shown(outcome)

@@ -184,9 +184,9 @@ class Policy:
             origins=label.origins | {origin},
         )
 
-    def origin_of_result(self, tool: str, args: Args) -> str:
+    def origin_of_result(self, tool: str, args: Args, default: str | None = None) -> str:
         template = self.tool(tool).origin
-        return f"tool:{self.shown_name(tool)}" if template is None else fill(template, args)
+        return (default or f"tool:{self.shown_name(tool)}") if template is None else fill(template, args)
 
     def assess(self, tool: str, args: Args, run: Evidence, callers: Sequence[Caller]) -> Assessment:
         """`callers` are the run and those around it, outermost first."""
