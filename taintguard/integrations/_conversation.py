@@ -47,6 +47,12 @@ class Ran(NamedTuple):
     outcome: Outcome
 
 
+class Parts(NamedTuple):
+    """An outcome that is shown in several forms. With none, wrapped memory has labelled it already."""
+
+    forms: Sequence[object]  # the first is the result, and only that can vouch
+
+
 class _Pausing(Exception):
     def __init__(self, pause: Pause) -> None:
         self.pause = pause
@@ -171,7 +177,8 @@ class Conversation:
             yield from self.save()  # first, since what the tool was given may come back after a crash
             outcome = yield Invoke(partial(tool, dict(args)), partial(_enter, partial(call.enter, span)))
             result = shown(outcome)
-            call.took(result, run, failed=isinstance(result, BaseException))
+            for at, form in enumerate(result.forms if isinstance(result, Parts) else [result]):
+                call.took(form, run, failed=at > 0 or isinstance(form, BaseException))
             span.set_error(outcome.error)
             span.set_label(run.label)
         return Ran(outcome)
