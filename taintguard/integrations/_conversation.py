@@ -60,7 +60,13 @@ class _Pausing(Exception):
 
 class Conversation:
     def __init__(
-        self, services: Services, saved_id: str, principal: str | None, parent: RunState | None
+        self,
+        services: Services,
+        saved_id: str,
+        principal: str | None,
+        parent: RunState | None,
+        *,
+        is_saved: bool = True,
     ) -> None:
         self._services = services
         self._id = saved_id
@@ -72,7 +78,8 @@ class Conversation:
         self._run = RunState(services, principal=principal, parent=parent)
         self._agents: dict[str | None, RunState] = {}
         # What an isolated run has read must not outlast it in the saved run of those around it.
-        self._saved = None if self._run.knowledge[1:] else saving.SavedRun.of(self._run, saved_id)
+        is_saved = is_saved and not self._run.knowledge[1:]
+        self._saved = saving.SavedRun.of(self._run, saved_id) if is_saved else None
 
     def load(self) -> Doing[None]:
         """Take in what other processes have saved."""
@@ -80,13 +87,15 @@ class Conversation:
             (yield Blocking(partial(self._saved.follow, self._services.ledger.deadline()))).unwrap()
         self._run.catch_up_with_parent()
 
-    def save(self) -> Doing[None]:
+    def save(self) -> Doing[bool]:
+        """False if the ledger failed."""
         if self._saved:
             outcome = yield Blocking(partial(self._saved.save, self._services.ledger.deadline()))
             if isinstance(outcome.error, LedgerError):
                 report(f"A conversation was not saved, so elsewhere its end is unknown: {outcome.error}.")
-            else:
-                outcome.unwrap()
+                return False
+            outcome.unwrap()
+        return True
 
     def hear(self, message: object, text: object) -> None:
         """The application has passed `message` as the user's new turn. `text` is their own words in it."""
