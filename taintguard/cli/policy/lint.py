@@ -109,7 +109,7 @@ def _why_absent(policy: Policy, source: OriginPattern) -> str | None:
         return None
     if kind == USER and name:
         return f"the prompt's origin is plain '{USER}', whoever the principal is"
-    if kind in (USER, "system", PRINCIPAL):
+    if kind in (USER, "system", PRINCIPAL, "mcp"):  # only the proxy's servers file has the names under mcp
         return None
     if kind == "memory":
         return "a value from memory keeps its own origins, and does not gain the store's"
