@@ -47,7 +47,7 @@ class Conversations(HeldAcrossForks):
         """
         policy_file = self._services.policy_file
         policy = policy_file.refresh()
-        tools = {(name, _parameters_in(schema)) for name, schema in schemas.items()} - self._known_tools
+        tools = {(name, parameters_in(schema)) for name, schema in schemas.items()} - self._known_tools
         for name, parameters in tools:
             if parameters is not None:
                 policy_file.expect_parameters(name, parameters)
@@ -79,7 +79,7 @@ def _properties(schema: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return properties if isinstance(properties, Mapping) else {}
 
 
-def _parameters_in(schema: Mapping[str, Any] | None) -> tuple[str, ...] | None:
+def parameters_in(schema: Mapping[str, Any] | None) -> tuple[str, ...] | None:
     """None if the tool may take others."""
     if schema is None or "properties" not in schema or schema.get("additionalProperties"):
         return None
