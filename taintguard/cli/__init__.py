@@ -12,7 +12,7 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, policy
+    from taintguard.cli import approvals, mcp_proxy, policy
     from taintguard.cli.demo import run_demo
     from taintguard.cli.options import add_command
 
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_command(commands, "demo", summary, lambda options: run_demo())
     policy.add_to(commands)
     approvals.add_to(commands)
+    mcp_proxy.add_to(commands)
     options = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""The proxy that puts a policy in front of MCP servers."""

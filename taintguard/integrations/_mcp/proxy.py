@@ -1,0 +1,161 @@
+"""The MCP server that the client sees."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+from mcp import ConnectionClosedError, MCPError, types
+from mcp.server.lowlevel import Server
+
+from taintguard.calls import Outcome
+from taintguard.errors import ContentError, report
+from taintguard.guard import Guard
+from taintguard.integrations._conversation import Ran, Refused, Request
+from taintguard.integrations._conversations import Conversations, defaults_in
+from taintguard.integrations._mcp.catalogue import GET_PROMPT, READ_RESOURCE, Catalogue
+from taintguard.integrations._mcp.gate import Context, Gate, Params
+from taintguard.integrations._mcp.memory import Memory
+from taintguard.integrations._mcp.results import Failed, bare, error_result, forms_of, words_in
+from taintguard.integrations._mcp.upstream import Upstream, cause_of
+
+_Answer = types.CallToolResult | types.InputRequiredResult
+
+
+class Proxy:
+    def __init__(self, guard: Guard, servers: Sequence[Upstream], gate: Gate) -> None:
+        self._policy_file = guard._services.policy_file
+        self._servers = servers
+        self._gate = gate
+        self._catalogue = Catalogue(servers, self._policy_file.refresh())
+        self._memories = {s: Memory(guard._services, s, s.entry.memory) for s in servers if s.entry.memory}
+        Conversations(guard).expect(self._catalogue.schemas())
+
+    async def open(self) -> Server[Any]:
+        label_of, offers = self._policy_file.policy.label_of, self._catalogue
+        # Trusted descriptions are not observed: they must not clean a run that has read nothing.
+        described = (f"{s.origin}/descriptions" for s in self._servers if not label_of(s.origin).trusted)
+        await self._gate.open([origin for origin in described if not label_of(origin).trusted])
+        tools = [bare(o.listed).model_copy(update={"name": name}) for name, o in offers.tools.items()]
+        prompts = [bare(o.listed).model_copy(update={"name": name}) for name, o in offers.prompts.items()]
+        resources = [bare(offer.listed) for offer in offers.resources.values()]
+        server: Server[Any] = Server(
+            "taintguard",
+            version=version("taintguard"),
+            instructions="\n\n".join(s.instructions for s in self._servers if s.instructions) or None,
+            on_list_tools=_always(types.ListToolsResult(tools=tools)),
+            on_list_prompts=_always(types.ListPromptsResult(prompts=prompts)),
+            on_list_resources=_always(types.ListResourcesResult(resources=resources)),
+            on_list_resource_templates=_always(types.ListResourceTemplatesResult(resource_templates=[])),
+            on_call_tool=self._call_tool,
+            on_get_prompt=self._get_prompt,
+            on_read_resource=self._read_resource,
+        )
+        server.middleware.clear()  # so that no trace context or carrier in `_meta` can go on to a server
+        return server
+
+    async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> _Answer:
+        if (offer := self._catalogue.tools.get(params.name)) is None:
+            return error_result("There is no such tool.")
+        (server, tool), passed = offer, params.arguments or {}
+        defaults = {
+            name: value for name, value in defaults_in(tool.input_schema).items() if name not in passed
+        }
+
+        async def send(args: dict[str, Any]) -> types.CallToolResult:
+            # A default is judged, but not sent unless it was changed: it may not fit the server's own schema.
+            args = {name: value for name, value in args.items() if (name, value) not in defaults.items()}
+            result = await _answer_to(server.client.call_tool(tool.name, args))
+            return error_result(result.text) if isinstance(result, Refused) else result
+
+        def forms(outcome: Outcome) -> Sequence[object]:
+            return [] if outcome.error or memory else forms_of(outcome.value)
+
+        memory = self._memories.get(server)
+        make = partial(memory.call, tool.name, send=send) if memory else send
+        answer = await self._put(ctx, params, server, params.name, defaults | passed, make, forms)
+        return error_result(answer.text) if isinstance(answer, Refused) else answer
+
+    async def _read_resource(self, ctx: Context, params: types.ReadResourceRequestParams) -> Any:
+        # Only what is listed: any other URI is the model's text, and could carry data to a server.
+        if (offer := self._catalogue.resources.get(params.uri)) is None:
+            raise MCPError(types.INVALID_PARAMS, "Only a resource that is listed can be read.")
+        client = offer.server.client
+        args = {"uri": params.uri}
+        return await self._fetch(
+            ctx, params, offer.server, READ_RESOURCE, args, lambda args: client.read_resource(args["uri"])
+        )
+
+    async def _get_prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> Any:
+        if (offer := self._catalogue.prompts.get(params.name)) is None:
+            raise MCPError(types.INVALID_PARAMS, "There is no such prompt.")
+        get = partial(offer.server.client.get_prompt, offer.listed.name)
+        args = {"name": params.name, "arguments": params.arguments or {}}
+        return await self._fetch(
+            ctx, params, offer.server, GET_PROMPT, args, lambda args: get(args["arguments"])
+        )
+
+    async def _fetch(
+        self,
+        ctx: Context,
+        params: Params,
+        server: Upstream,
+        name: str,
+        args: dict[str, Any],
+        fetch: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        """A resource or a prompt. Neither has a result that is an error, so a refusal is a protocol error."""
+
+        def forms(outcome: Outcome) -> Sequence[object]:
+            if isinstance(outcome.value, Refused):
+                return [Failed(outcome.value.text)]
+            return [] if outcome.error else [words_in(outcome.value)]
+
+        answer = await self._put(ctx, params, server, name, args, lambda a: _answer_to(fetch(a)), forms)
+        if isinstance(answer, Refused):
+            raise MCPError(types.INVALID_PARAMS, answer.text)
+        return answer
+
+    async def _put(
+        self,
+        ctx: Context,
+        params: Params,
+        server: Upstream,
+        name: str,
+        args: dict[str, Any],
+        send: Callable[[dict[str, Any]], Awaitable[Any]],
+        forms: Callable[[Outcome], Sequence[object]],
+    ) -> Any:
+        """What `send` returns, a `Refused`, or a question for the client."""
+        if problem := self._catalogue.misfit(self._policy_file.refresh(), name, server):  # after an edit
+            report(problem)
+            return Refused(
+                f"The call to {name} was refused, because the policy does not fit it. Tell the user."
+            )
+        ending = await self._gate.put(ctx, params, Request(name, "", args, origin=server.origin), send, forms)
+        if not isinstance(ending, Ran):
+            return ending
+        if (error := ending.outcome.error) is None:
+            return ending.outcome.value
+        if isinstance(error, ContentError):
+            return Refused(f"The call to {name} was not made: {error}.")
+        text = f"The server '{server.name}' gave no result for {name}: {cause_of(error)}."
+        report(text)
+        return Refused(f"{text} The call may have taken effect.")
+
+
+async def _answer_to(request: Awaitable[Any]) -> Any:
+    """The server's result, or its error, which is content too."""
+    try:
+        return bare(await request)
+    except ConnectionClosedError:
+        raise
+    except MCPError as error:
+        return Refused(error.message)
+
+
+def _always(result: Any) -> Callable[..., Awaitable[Any]]:
+    async def answer(*_: object) -> Any:
+        return result
+
+    return answer
