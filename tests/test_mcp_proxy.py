@@ -263,6 +263,7 @@ async def test_a_server_at_a_url_gets_its_headers(setup, kind):
         ('{"command": "a", "env": {"K": "SECRET"},}', "not valid JSON"),
         ('{"command": "a", "command": "SECRET"}', "'command' is repeated"),
         ('{"command": "a", "env": {"K": ["SECRET"]}}', "server 's': Expected `str`, got `array` - at `$.env"),
+        ('{"url": "a", "headers": {"K": "Bearer\u00a0SECRET"}}', "header 'K' must be printable ASCII"),
         ('"SECRET"', "Expected `object`"),
         ('{"command": "a", "url": "SECRET"}', "either 'command' or 'url'"),
         ('{"command": "a", "disabled": true}', "no server that is enabled"),

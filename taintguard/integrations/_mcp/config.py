@@ -57,8 +57,12 @@ def read_servers(path: Path) -> dict[str, ServerEntry]:
         document = json.loads(data, object_pairs_hook=_without_repeats)
     except UnicodeDecodeError:
         raise GuardError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise GuardError(
+            f"{path}: not valid JSON, which has no comments or trailing commas: {error}"
+        ) from None
     except (ValueError, RecursionError) as error:
-        raise GuardError(f"{path}: not valid JSON: {error}") from None
+        raise GuardError(f"{path}: {error}") from None
     listed = document.get("mcpServers") if isinstance(document, dict) else None
     if not isinstance(listed, dict):
         raise GuardError(f'{path}: expected {{"mcpServers": {{"NAME": {{"command": ...}}}}}}')
@@ -66,7 +70,7 @@ def read_servers(path: Path) -> dict[str, ServerEntry]:
     for name, keys in listed.items():
         try:
             if not (entry := msgspec.convert(keys, ServerEntry)).disabled:
-                servers[name] = _expanded(_checked(name, entry))
+                servers[name] = _checked(name, _expanded(entry))
         except ValueError as error:
             raise GuardError(f"{path}: server '{name[:_MAX_NAME]}': {error}") from None
         if not entry.disabled and (others := sorted(keys.keys() - ServerEntry.__struct_fields__)):
@@ -92,6 +96,9 @@ def _checked(name: str, entry: ServerEntry) -> ServerEntry:
         raise ValueError("expected either 'command' or 'url'")
     if "mcp-proxy" in entry.args and any(arg.startswith("--servers") for arg in entry.args):
         raise ValueError("this is the proxy itself; keep the servers in a file apart from the client's")
+    for header, value in entry.headers.items():
+        if not (value.isascii() and value.isprintable()) or value != value.strip():
+            raise ValueError(f"the header '{header}' must be printable ASCII, with no space at either end")
     if memory := entry.memory:
         if not (memory.preset or memory.writes or memory.reads):
             raise ValueError("'memory' needs a 'preset', or 'writes' and 'reads'")

@@ -36,8 +36,8 @@ async def _serve(guard: Guard, entries: Mapping[str, ServerEntry], gate: Gate) -
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_end_at_a_signal, guard, servers)
         try:
-            async with proxy_of(guard, servers, gate) as proxy, stdio_server() as streams:
-                await proxy.run(*streams, proxy.create_initialization_options())
+            async with proxy_of(guard, servers, gate) as proxy, stdio_server() as (reading, writing):
+                await proxy.run(reading, writing, proxy.create_initialization_options())
         except GuardError as error:
             failure = error
         tasks.cancel_scope.cancel()

@@ -83,7 +83,8 @@ class Upstream:
 
 
 async def _every_page(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    entries, cursor = [], None
+    entries: list[Any] = []
+    cursor = None
     while True:
         try:
             page = await list_page(cursor=cursor)
