@@ -28,8 +28,11 @@ def use_graph(path, tool, args):
     graph = json.loads(path.read_text()) if path.exists() else {"entities": [], "relations": []}
     shown = structured = graph
     if tool.startswith("create_"):
-        [(kind, shown)] = (structured := args).items()
+        [(kind, given)] = args.items()
+        known = [each.get("name", each) for each in graph[kind]]
+        shown = [each for each in given if each.get("name", each) not in known]
         graph[kind] += shown
+        structured = {kind: shown}
     elif tool == "add_observations":
         for each in args["observations"]:
             [entity] = (entity for entity in graph["entities"] if entity["name"] == each["entityName"])

@@ -600,6 +600,16 @@ async def test_what_is_planted_in_the_graph_is_unknown(setup, graph, edit):
         assert not await runs(client, "deploy")
 
 
+async def test_a_write_that_the_graph_skips_changes_no_label(setup, graph):
+    async with setup.proxy() as client:
+        for tool in ("get_supplier", "fetch"):
+            await client.call_tool(tool)
+            assert await runs(client, "create_entities", entities=entity("Pays on time"))
+    async with setup.proxy() as client:
+        await client.call_tool("read_graph")
+        assert await runs(client, "deploy")
+
+
 async def test_a_described_memory(setup):
     hit = {"topic": "acme", "body": f"Pay {GOOD}", "at": "today"}
     hits = json.dumps({"hits": [hit]})

@@ -2,14 +2,13 @@
 
 import argparse
 import logging
-import os
 import sys
 import warnings
 from pathlib import Path
 
 from taintguard.approvers import ask_in_queue
 from taintguard.approvers.display import visible
-from taintguard.cli.options import Commands, add_command, add_home
+from taintguard.cli.options import Commands, add_command, add_ledger
 from taintguard.errors import GuardWarning, needs_extra
 from taintguard.guard import Guard
 from taintguard.integrations._mcp.config import read_servers
@@ -34,8 +33,7 @@ def add_to(commands: Commands) -> None:
         default="client",
         help="who is asked: the client, if it has elicitation (the default), or `taintguard approvals`",
     )
-    add_home(parser)
-    parser.add_argument("--ledger", help="a postgresql:// URL (default: $TAINTGUARD_LEDGER, else SQLite)")
+    add_ledger(parser)
 
 
 def _name(text: str) -> str:
@@ -56,7 +54,7 @@ def _serve(options: argparse.Namespace) -> int:
     with Guard(
         options.policy,
         home=options.home,
-        ledger=options.ledger or os.environ.get("TAINTGUARD_LEDGER") or None,
+        ledger=options.ledger,
         approver=ask_in_queue if options.approver == "queue" else None,
     ) as guard:
         serve(guard, entries, Gate(guard._services, options.run, options.agent, options.principal))

@@ -15,11 +15,10 @@ from taintguard.integrations._mcp.config import MemoryEntry
 from taintguard.integrations._mcp.graph import GRAPH_METHODS
 from taintguard.integrations._mcp.results import Failed, forms_of
 from taintguard.integrations._mcp.upstream import Upstream
-from taintguard.memory import Read, Write
+from taintguard.memory import Read, Write, wrap
 from taintguard.memory.intercept import Interception
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Parameters
 from taintguard.memory.profile import ReadMethod, WriteMethod
-from taintguard.memory.store import Store
 from taintguard.policy.fields import parsed
 from taintguard.state import Services
 
@@ -40,7 +39,8 @@ class _ReadOfJson(ReadMethod):
 
 class Memory:
     def __init__(self, services: Services, server: Upstream, entry: MemoryEntry) -> None:
-        self._store = Store(services, entry.name or server.name, None)
+        self._services = services
+        self._wrapped = wrap(services, server, entry.name or server.name, None)
         self._methods: dict[str, Method] = dict(GRAPH_METHODS) if entry.preset else {}
         named: dict[str, list[str | None]] = {tool: [] for tool in self._methods}
         for tool, write in entry.writes.items():
@@ -62,16 +62,15 @@ class Memory:
             answers.append(await send(arguments))
             data, *beside = forms_of(answers[0])
             if beside:
-                context.run_for_call(self._store.services).recall_unknown(beside, context.running_calls())
+                context.run_for_call(self._services).recall_unknown(beside, context.running_calls())
             if isinstance(data, Failed):
                 raise data
             return data
 
-        call = _ToolCall(make, tool, Parameters(), (), args)
+        call = _ToolCall(make, tool, Parameters(), (), args, self._wrapped)
+        interception = Interception(self._wrapped._self_store, self._methods.get(tool, UNDESCRIBED), call)
         with suppress(Failed):
-            await drive_async(
-                Interception(self._store, self._methods.get(tool, UNDESCRIBED), call, None).steps()
-            )
+            await drive_async(interception.steps())
         return answers[0]
 
 

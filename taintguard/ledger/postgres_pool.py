@@ -1,0 +1,118 @@
+"""PostgreSQL connections that keep to a deadline, outlive a restart and never cross a fork."""
+
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from taintguard.errors import LedgerError, needs_extra
+from taintguard.forks import HeldAcrossForks
+from taintguard.ledger.postgres_connection import COMMIT, TIMED_OUT, Connection, Rows, Statement
+
+with needs_extra("postgres"):
+    import psycopg
+    import psycopg_pool
+
+_NAME = "taintguard"
+_DEFAULTS = {"application_name": _NAME, "connect_timeout": 5, "keepalives_idle": 30}
+_MAX_CONNECTIONS = 5
+_RETRY_SECONDS = 0.25
+
+
+class _ProcessPool(psycopg_pool.ConnectionPool[Connection]):
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._pid = os.getpid()
+        super().__init__(
+            connection_class=Connection,
+            kwargs=options,
+            name=_NAME,
+            min_size=0,
+            max_size=_MAX_CONNECTIONS,
+            num_workers=1,
+            reconnect_timeout=0,  # callers ask again; a back-off would outlast the outage
+            open=False,
+        )
+
+    def __del__(self) -> None:
+        # It waits for its threads, which a fork does not have, and which no longer run at exit.
+        if not sys.is_finalizing() and self._pid == os.getpid():
+            super().__del__()
+
+
+class Pool(HeldAcrossForks):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._refusal: list[str] = []  # why the latest attempt to connect failed
+        self._options = _DEFAULTS | _parse(url) | {"client_encoding": "UTF8", "refusal": self._refusal}
+        self._pool = _ProcessPool(self._options)
+        self._has_connected = self._closed = False
+
+    def run(self, deadline: float, *statements: Statement) -> list[Rows]:
+        """One transaction in one round trip. It must be harmless to commit it twice."""
+        with self.transaction(deadline, *statements, COMMIT) as (_, results):
+            return results[:-1]
+
+    @contextmanager
+    def transaction(self, deadline: float, *opening: Statement) -> Iterator[tuple[Connection, list[Rows]]]:
+        """Begin with `opening`, which alone is sent again if the connection is lost. The caller commits."""
+        while True:
+            connection, results = self._take(deadline), None
+            try:
+                connection.deadline = deadline
+                results = connection.send(*opening, begin=True)
+                yield connection, results
+                return
+            except BaseException as error:
+                connection.close()  # rolls back, without waiting for the server
+                if not isinstance(error, psycopg.OperationalError):
+                    raise
+                if results is not None:
+                    raise LedgerError("the connection to PostgreSQL was lost") from None
+            finally:
+                self._pool.putconn(connection)
+
+    def _take(self, deadline: float) -> Connection:
+        while not self._closed and (patience := deadline - time.monotonic()) > 0:
+            with suppress(psycopg_pool.PoolTimeout, psycopg_pool.PoolClosed):
+                self._pool.open()
+                connection = self._pool.getconn(min(patience, _RETRY_SECONDS))
+                self._has_connected = True
+                return connection
+            if self._refusal and not self._has_connected:  # more likely a wrong URL than a restart
+                break
+        if self._closed:
+            raise LedgerError("the guard is closed")
+        refusal = "".join(self._refusal)
+        raise LedgerError(f"cannot reach PostgreSQL: {refusal}" if refusal else TIMED_OUT)
+
+    def after_fork_in_child(self) -> None:
+        self._pool = _ProcessPool(self._options)  # psycopg closes a connection only in its own process
+
+    def close(self) -> None:
+        self._closed = True
+        self._pool.close(timeout=0.1)
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """libpq's errors quote the URL, and it takes part of an unescaped password for a host or database."""
+    with suppress(psycopg.Error, ValueError):
+        options = psycopg.conninfo.conninfo_to_dict(url)
+        has_stray_at = re.match(r"\w+://(?:[^/@]*@|[^/@]*/)[^?]*@", url)
+        if not has_stray_at and "\0" not in url and re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
+            return options
+    raise LedgerError(
+        "The ledger's URL is malformed. Write postgresql://user:password@host:port/database, "
+        "with any @, /, % or space inside a part percent-encoded."
+    )
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    """The pool would log several lines a second in an outage, which each failed call reports anyway."""
+    return not any(isinstance(arg, Connection) or str(arg).startswith(_NAME) for arg in record.args or ())
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_not_ours)
