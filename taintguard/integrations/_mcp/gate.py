@@ -12,7 +12,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from taintguard.calls import Outcome, Steps, drive_async
 from taintguard.errors import LedgerError
-from taintguard.integrations._conversation import Conversation, Doing, Parts, Ran, Refused, Request
+from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request, Results
 from taintguard.ledger.pauses import Pause
 from taintguard.state import Services
 
@@ -62,7 +62,12 @@ class Gate:
         is_approved = params.request_state is not None
         if is_approved and not _is_yes((params.input_responses or {}).get(_QUESTION)):
             return _NOT_APPROVED
-        call = partial(conversation.call, tool=send, shown=lambda o: Parts(forms(o)), can_pause=_can_ask(ctx))
+
+        def shown(outcome: Outcome) -> Results:
+            seen = forms(outcome)
+            return Results(seen[:1], beside=seen[1:])
+
+        call = partial(conversation.call, tool=send, shown=shown, can_pause=_can_ask(ctx))
         while True:
             # A save also takes in what other processes have added to the run.
             if not await _done(conversation.save()):
