@@ -36,6 +36,7 @@ class Request(NamedTuple):
     args: Mapping[str, Any]  # plain data, with the tool's defaults
     agent: str | None = None
     approved: bool = False  # the framework says that a person approved the call with this id
+    origin: str | None = None  # of its result, in place of `tool:<name>`, unless the policy gives one
 
 
 class Refused(NamedTuple):
@@ -50,6 +51,7 @@ class Results(NamedTuple):
     """For `shown`, when the model sees several things of one call, or nothing yet."""
 
     each: Sequence[object]
+    beside: Sequence[object] = ()  # shown with them, but no result, and so unable to vouch
 
 
 class _Pausing(Exception):
@@ -59,7 +61,13 @@ class _Pausing(Exception):
 
 class Conversation:
     def __init__(
-        self, services: Services, saved_id: str, principal: str | None, parent: RunState | None
+        self,
+        services: Services,
+        saved_id: str,
+        principal: str | None,
+        parent: RunState | None,
+        *,
+        is_saved: bool = True,
     ) -> None:
         self._services = services
         self._id = saved_id
@@ -71,7 +79,8 @@ class Conversation:
         self._run = RunState(services, principal=principal, parent=parent)
         self._agents: dict[str | None, RunState] = {}
         # What an isolated run has read must not outlast it in the saved run of those around it.
-        self._saved = None if self._run.knowledge[1:] else saving.SavedRun.of(self._run, saved_id)
+        is_saved = is_saved and not self._run.knowledge[1:]
+        self._saved = saving.SavedRun.of(self._run, saved_id) if is_saved else None
 
     def load(self) -> Doing[None]:
         """Take in what other processes have saved."""
@@ -79,13 +88,15 @@ class Conversation:
             (yield Blocking(partial(self._saved.follow, self._services.ledger.deadline()))).unwrap()
         self._run.catch_up_with_parent()
 
-    def save(self) -> Doing[None]:
+    def save(self) -> Doing[bool]:
+        """False if the ledger failed."""
         if self._saved:
             outcome = yield Blocking(partial(self._saved.save, self._services.ledger.deadline()))
             if isinstance(outcome.error, LedgerError):
                 report(f"A conversation was not saved, so elsewhere its end is unknown: {outcome.error}.")
-            else:
-                outcome.unwrap()
+                return False
+            outcome.unwrap()
+        return True
 
     def hear(self, message: object, text: object) -> None:
         """The application has passed `message` as the user's new turn. `text` is their own words in it."""
@@ -184,12 +195,15 @@ class Conversation:
                 span.set_error(blocked)
                 return Refused(f"{blocked.decision.refusal} {blocked.decision.advice}")
             args = arguments.by_name
-            call = ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled))
+            reads = len(run.family.recalled)
+            call = ToolCall(services, policy, run, request.tool, args, args, reads, request.origin)
             yield from self.save()  # first, since what the tool was given may come back after a crash
             outcome = yield Invoke(partial(tool, dict(args)), partial(_enter, partial(call.enter, span)))
             seen = shown(outcome)
             for result in seen.each if isinstance(seen, Results) else [seen]:
                 call.took(result, run, failed=isinstance(result, BaseException))
+            for extra in seen.beside if isinstance(seen, Results) else ():
+                call.took(extra, run, failed=True)
             span.set_error(outcome.error)
             span.set_label(run.label)
         return Ran(outcome)
