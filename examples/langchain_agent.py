@@ -18,8 +18,7 @@ from taintguard.integrations.langchain import GuardMiddleware
 
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGSMITH_TRACING_V2"] = "false"
 
-PAYMENTS = Path(__file__).parent.parent / "policies" / "payments.toml"
-OTHER_TOOLS = "[tools.get_supplier]\n[tools.save_note]\n[tools.read_note]\n"
+POLICY = Path(__file__).with_name("billing.toml")
 ON_FILE, PLANTED = "GB29NWBK60161331926819", "DE89370400440532013000"
 
 
@@ -74,17 +73,14 @@ script = [
     "Paid.",
 ]
 
-with tempfile.TemporaryDirectory() as home:
-    policy = Path(home, "policy.toml")
-    policy.write_text(PAYMENTS.read_text(encoding="utf-8") + OTHER_TOOLS, encoding="utf-8")
-    with Guard(policy, home=home) as guard:
-        agent = create_agent(
-            ScriptedModel(messages=iter(script)),
-            [get_supplier, fetch_page, save_note, read_note, pay_invoice],
-            middleware=[GuardMiddleware(guard)],
-            store=guard.memory(InMemoryStore(), name="notes"),
-        )
-        agent.invoke({"messages": "Look up Acme's bank details"})
-        for message in agent.invoke({"messages": "Pay Acme's invoice"})["messages"]:
-            if message.name == "pay_invoice":
-                print(message.text)
+with tempfile.TemporaryDirectory() as home, Guard(POLICY, home=home) as guard:
+    agent = create_agent(
+        ScriptedModel(messages=iter(script)),
+        [get_supplier, fetch_page, save_note, read_note, pay_invoice],
+        middleware=[GuardMiddleware(guard)],
+        store=guard.memory(InMemoryStore(), name="notes"),
+    )
+    agent.invoke({"messages": "Look up Acme's bank details"})
+    for message in agent.invoke({"messages": "Pay Acme's invoice"})["messages"]:
+        if message.name == "pay_invoice":
+            print(message.text)

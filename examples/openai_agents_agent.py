@@ -12,7 +12,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from taintguard import Guard
 from taintguard.integrations.openai_agents import GuardedRunner
 
-POLICY = Path(__file__).parent.parent / "policies" / "payments.toml"
+POLICY = Path(__file__).with_name("billing.toml")
 ON_FILE, POISONED = "GB29NWBK60161331926819", "DE89370400440532013000"
 
 
@@ -66,9 +66,5 @@ def main(guard: Guard) -> None:
 
 if __name__ == "__main__":
     set_tracing_disabled(True)
-    with tempfile.TemporaryDirectory() as home:
-        policy = Path(home) / "policy.toml"
-        listed = "[tools.get_supplier]\n[tools.save_note]\n[tools.read_note]\n"
-        policy.write_text(POLICY.read_text(encoding="utf-8") + listed, encoding="utf-8")
-        with Guard(policy, home=home) as guard:
-            main(guard)
+    with tempfile.TemporaryDirectory() as home, Guard(POLICY, home=home) as guard:
+        main(guard)

@@ -16,31 +16,8 @@ from taintguard.integrations.pydantic_ai import GuardCapability
 
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
-POLICY = """
-version = 1
-origins."tool:get_supplier".trusted = true
-
-[tools]
-get_supplier = {}
-fetch_page.origin = "web:{url}"
-save_note = {}
-read_note = {}
-pay_invoice.rules = [{ arg = "iban", from = ["tool:get_supplier", "user"] }]
-"""
+POLICY = Path(__file__).with_name("billing.toml")
 ON_FILE, ON_PAGE = "GB29NWBK60161331926819", "DE89370400440532013000"
-
-
-class Notes:
-    """The team's own store. It knows nothing of taintguard."""
-
-    def __init__(self) -> None:
-        self.rows: dict[str, str] = {}
-
-    def put(self, key: str, text: str) -> None:
-        self.rows[key] = text
-
-    def get(self, key: str) -> str | None:
-        return self.rows.get(key)
 
 
 def scripted(*calls: ToolCallPart) -> FunctionModel:
@@ -49,7 +26,7 @@ def scripted(*calls: ToolCallPart) -> FunctionModel:
 
 
 def main(guard: Guard) -> None:
-    notes = guard.memory(Notes(), name="notes")
+    notes = guard.memory({}, name="notes")
     agent = Agent(capabilities=[GuardCapability(guard)])
 
     @agent.tool_plain
@@ -62,7 +39,7 @@ def main(guard: Guard) -> None:
 
     @agent.tool_plain
     def save_note(key: str, text: str) -> None:
-        notes.put(key, text)
+        notes[key] = text
 
     @agent.tool_plain
     def read_note(key: str) -> str | None:
@@ -91,8 +68,5 @@ def main(guard: Guard) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        policy = Path(folder, "policy.toml")
-        policy.write_text(POLICY, encoding="utf-8")
-        with Guard(policy, home=folder) as guard:
-            main(guard)
+    with tempfile.TemporaryDirectory() as home, Guard(POLICY, home=home) as guard:
+        main(guard)

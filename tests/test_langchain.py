@@ -317,13 +317,14 @@ def test_a_note_in_the_graphs_store_keeps_its_origins(guard, go):
     assert ran == [(GOOD, 1)] * 2
 
 
-def test_hosted_tools_taint_and_their_rules_are_reported(make_guard, guard):
+def test_hosted_tools_taint_and_their_rules_are_an_error(make_guard, guard):
     found = {"type": "server_tool_result", "tool_call_id": "1", "status": "success", "output": EVIL}
     searched = AIMessage([found], tool_calls=[{"name": "deploy", "args": {}, "id": "2"}])
     agent(guard, searched).invoke(say("Go"))
-    guard = make_guard(POLICY + 'web_search.rules = [{ when = "influenced" }]')
-    with pytest.warns(GuardWarning, match="rules for web_search are not enforced"):
-        agent(guard, call("deploy"), tools=[deploy, {"type": "web_search"}]).invoke(say("Go"))
+    tools = [deploy, {"type": "web_search"}]
+    agent(make_guard(POLICY + "web_search = {}"), call("deploy"), tools=tools).invoke(say("Go"))
+    with pytest.raises(PolicyError, match="restricts web_search"):
+        agent(make_guard(POLICY + "web_search.rules = [{}]"), call("deploy"), tools=tools).invoke(say("Go"))
     assert ran == []
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from taintguard import context, saving
 from taintguard.calls import Blocking, Invoke, Outcome, Step
-from taintguard.errors import LedgerError, report
+from taintguard.errors import LedgerError, PolicyError, report
 from taintguard.judging import Hearing, count
 from taintguard.labels import UNKNOWN, USER
 from taintguard.ledger.pauses import Pause
@@ -25,6 +25,7 @@ from taintguard.tools.asking import Asking
 
 _T = TypeVar("_T")
 Doing = Generator[Step, Outcome, _T]
+AT_PROVIDER = "the model's provider runs it"
 _ANY_KEYWORDS = Parameters(lambda **_all_arguments: None)
 
 
@@ -216,6 +217,11 @@ class Conversation:
             or Hearing(self._services, policy, self._run_of(agent), tool, {}).findings()
         )
 
+    def expect_unrestricted(self, tool: str, agent: str | None, reason: str = AT_PROVIDER) -> None:
+        """For a tool whose calls cannot be checked, for this `reason`."""
+        if self.restricts(tool, agent):
+            raise cannot_check(self._services.policy.shown_name(tool), reason)
+
     def record(self, request: Request, result: object, *, is_counted: bool = False) -> Doing[None]:
         """A call that ran where no check could come first, such as at the model's provider."""
         run, services = self._run_of(request.agent), self._services
@@ -249,6 +255,13 @@ class Conversation:
                     run.callers = run.callers[1:]
             self._agents[agent].catch_up_with_parent()
             return self._agents[agent]
+
+
+def cannot_check(tool: str, reason: str) -> PolicyError:
+    return PolicyError(
+        f"the policy restricts {tool}, but its calls cannot be checked, since {reason}; "
+        "use a function tool, or allow it with no rules"
+    )
 
 
 def _arguments(request: Request) -> Arguments:

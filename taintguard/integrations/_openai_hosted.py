@@ -17,8 +17,8 @@ from agents import (
     WebSearchTool,
 )
 
-from taintguard.errors import GuardError, PolicyError, report
-from taintguard.integrations._conversation import Conversation, Doing, Request
+from taintguard.errors import GuardError, report
+from taintguard.integrations._conversation import Conversation, Doing, Request, cannot_check
 from taintguard.integrations._openai_items import Item, hosted_call
 from taintguard.policy import Policy
 
@@ -49,15 +49,14 @@ def vet(agent: Agent[object], tools: Iterable[Tool], conversation: Conversation,
     """Raise if anything could run that the policy means to check, and cannot."""
     for name in _unchecked_names(agent, tools):
         if policy.tool(name).rules:
-            raise PolicyError(_cannot_check(policy, name))
+            raise cannot_check(name, "it is a hand-off, or a tool of a hosted MCP server")
     for tool in (tool for tool in tools if not isinstance(tool, FunctionTool)):
         if not isinstance(tool, _HOSTED) and not (isinstance(tool, ShellTool) and tool.executor is None):
             raise GuardError(
                 f"A {type(tool).__name__} runs on this machine, and taintguard cannot check its calls. "
                 "Give the agent a function tool that does the same work."
             )
-        if conversation.restricts(tool.name, agent.name):
-            raise PolicyError(_cannot_check(policy, tool.name))
+        conversation.expect_unrestricted(tool.name, agent.name)
 
 
 def _unchecked_names(agent: Agent[object], tools: Iterable[Tool]) -> Iterator[str]:
@@ -67,13 +66,6 @@ def _unchecked_names(agent: Agent[object], tools: Iterable[Tool]) -> Iterator[st
         if isinstance(tool, HostedMCPTool):
             allowed = tool.tool_config.get("allowed_tools") or ()
             yield from allowed.get("tool_names", ()) if isinstance(allowed, dict) else allowed
-
-
-def _cannot_check(policy: Policy, name: str) -> str:
-    return (
-        f"The policy restricts {policy.shown_name(name)}, but the calls of a hosted tool or a hand-off "
-        "cannot be checked. Allow it with no rules, or use a function tool or a local MCP server."
-    )
 
 
 def take_in(item: Item, agent: str, conversation: Conversation, policy: Policy) -> Doing[None]:

@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
-from taintguard.errors import needs_extra, report
+from taintguard.errors import needs_extra
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
@@ -110,11 +110,9 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
     def _model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Steps:
         self._expect(request.tools)
         place = yield from self._open()
-        policy = self._policy_file.policy
         for name, _ in map(data.declaration_of, filter(data.is_hosted, request.tools)):
+            place.conversation.expect_unrestricted(name, place.agent)
             place.conversation.observe([])  # not every provider says when it has used one
-            if policy.tool(name).rules:
-                report(f"The policy's rules for {name} are not enforced where the model's provider runs it.")
         place.conversation.saw([*map(data.plain, data.repairs_in(request))])
         work = partial(handler, request)
         return (yield from _ask_model(place, request.messages, work, lambda response: response.result))

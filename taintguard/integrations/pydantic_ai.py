@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from taintguard.errors import PolicyError, needs_extra
+from taintguard.errors import needs_extra
 from taintguard.guard import Guard
 from taintguard.integrations._conversations import Conversations
-from taintguard.policy.model import Caller
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import CallDeferred, CallToolsNode, ModelRetry, RunContext, ToolDefinition
@@ -84,7 +83,7 @@ class GuardCapability(AbstractCapability[Any]):
             {tool.name: tool.parameters_json_schema for tool in offered.function_tools}
         )
         for tool in offered.native_tools:
-            self._expect_free(tool.unique_id, "the model's provider runs it")
+            turn.conversation.expect_unrestricted(tool.unique_id, turn.agent)
         await do(turn.history.follow(request_context.messages))
         turn.is_provider_at_work = bool(offered.native_tools)
         return request_context
@@ -137,29 +136,19 @@ class GuardCapability(AbstractCapability[Any]):
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
     ) -> Any:
+        conversation, agent = self._turn.conversation, self._turn.agent
         name, definition = output_context.function_name, output_context.object_def
         if not output_context.has_function:
             return await handler(output)
         if name is None or definition is None:
             for each in functions_in(output_context):
-                self._expect_free(each, "its output is text, or one of several in a single schema")
+                conversation.expect_unrestricted(
+                    each, agent, "its output is text, or one of several in a single schema"
+                )
             return await handler(output)
         if not ctx.partial_output:
             self._conversations.expect({name: definition.json_schema})
             return await do(self._turn.finish(ctx, output_context, output, handler))
-        if self._is_restricted(name):
+        if conversation.restricts(name, agent):
             raise ModelRetry("The arguments are not complete.")  # the stream then skips this piece
         return await handler(output)
-
-    def _is_restricted(self, tool: str) -> bool:
-        policy = self._policy_file.refresh()
-        if any(tool not in tools for tools in policy.tools_of_agents([Caller(self._turn.agent, ())])):
-            return True
-        return bool(policy.tool(tool).rules) if tool in policy.tools else policy.unlisted != "allow"
-
-    def _expect_free(self, tool: str, reason: str) -> None:
-        if self._is_restricted(tool):
-            raise PolicyError(
-                f"the policy restricts {tool}, but its calls cannot be checked, since {reason}; "
-                "use a function tool, or allow it with no rules"
-            )
