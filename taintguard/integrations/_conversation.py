@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from taintguard import context, saving
 from taintguard.calls import Blocking, Invoke, Outcome, Step
-from taintguard.errors import LedgerError, report
-from taintguard.judging import count
+from taintguard.errors import LedgerError, PolicyError, report
+from taintguard.judging import Hearing, count
 from taintguard.labels import UNKNOWN, USER
 from taintguard.ledger.pauses import Pause
 from taintguard.state import RunState, Services
@@ -25,6 +25,7 @@ from taintguard.tools.asking import Asking
 
 _T = TypeVar("_T")
 Doing = Generator[Step, Outcome, _T]
+AT_PROVIDER = "the model's provider runs it"
 _ANY_KEYWORDS = Parameters(lambda **_all_arguments: None)
 
 
@@ -36,6 +37,7 @@ class Request(NamedTuple):
     args: Mapping[str, Any]  # plain data, with the tool's defaults
     agent: str | None = None
     approved: bool = False  # the framework says that a person approved the call with this id
+    origin: str | None = None  # of its result, in place of `tool:<name>`, unless the policy gives one
 
 
 class Refused(NamedTuple):
@@ -46,6 +48,13 @@ class Ran(NamedTuple):
     outcome: Outcome
 
 
+class Results(NamedTuple):
+    """For `shown`, when the model sees several things of one call, or nothing yet."""
+
+    each: Sequence[object]
+    beside: Sequence[object] = ()  # shown with them, but no result, and so unable to vouch
+
+
 class _Pausing(Exception):
     def __init__(self, pause: Pause) -> None:
         self.pause = pause
@@ -53,7 +62,13 @@ class _Pausing(Exception):
 
 class Conversation:
     def __init__(
-        self, services: Services, saved_id: str, principal: str | None, parent: RunState | None
+        self,
+        services: Services,
+        saved_id: str,
+        principal: str | None,
+        parent: RunState | None,
+        *,
+        is_saved: bool = True,
     ) -> None:
         self._services = services
         self._id = saved_id
@@ -65,7 +80,8 @@ class Conversation:
         self._run = RunState(services, principal=principal, parent=parent)
         self._agents: dict[str | None, RunState] = {}
         # What an isolated run has read must not outlast it in the saved run of those around it.
-        self._saved = None if self._run.knowledge[1:] else saving.SavedRun.of(self._run, saved_id)
+        is_saved = is_saved and not self._run.knowledge[1:]
+        self._saved = saving.SavedRun.of(self._run, saved_id) if is_saved else None
 
     def load(self) -> Doing[None]:
         """Take in what other processes have saved."""
@@ -73,13 +89,15 @@ class Conversation:
             (yield Blocking(partial(self._saved.follow, self._services.ledger.deadline()))).unwrap()
         self._run.catch_up_with_parent()
 
-    def save(self) -> Doing[None]:
+    def save(self) -> Doing[bool]:
+        """False if the ledger failed."""
         if self._saved:
             outcome = yield Blocking(partial(self._saved.save, self._services.ledger.deadline()))
             if isinstance(outcome.error, LedgerError):
                 report(f"A conversation was not saved, so elsewhere its end is unknown: {outcome.error}.")
-            else:
-                outcome.unwrap()
+                return False
+            outcome.unwrap()
+        return True
 
     def hear(self, message: object, text: object) -> None:
         """The application has passed `message` as the user's new turn. `text` is their own words in it."""
@@ -104,8 +122,11 @@ class Conversation:
 
     @contextmanager
     def current(self, agent: str | None) -> Iterator[None]:
-        """Within this, what wrapped stores return reaches the conversation."""
-        leave = _enter(lambda: context.Scope(self._run_of(agent), None).leave)
+        """Within this, what wrapped stores return reaches the conversation.
+
+        With no agent, the block may span many steps: what it writes has the label of all that any has read.
+        """
+        leave = _enter(lambda: context.Scope(self._run_of(agent) if agent else self._run, None).leave)
         try:
             yield
         finally:
@@ -120,6 +141,16 @@ class Conversation:
             return Refused("The call was refused, because its approval cannot be checked. Tell the user.")
         pause: Pause | None = outcome.unwrap()
         return pause
+
+    def keep_approval(self, call_id: str, pause: Pause) -> Doing[None]:
+        """The approved tool has itself paused, and the framework will call it again from its start."""
+        ledger = self._services.ledger
+        keep = partial(ledger.pauses.keep_approved, self._name_of(call_id), pause, ledger.deadline())
+        outcome = yield Blocking(keep)
+        if isinstance(outcome.error, LedgerError):
+            report(f"An approval was not kept, so the person will be asked again: {outcome.error}.")
+        else:
+            outcome.unwrap()
 
     def would_pause(self, request: Request) -> Doing[Pause | None]:
         """For a framework that asks before it calls. Runs nothing, and uses up no limit."""
@@ -165,21 +196,40 @@ class Conversation:
                 span.set_error(blocked)
                 return Refused(f"{blocked.decision.refusal} {blocked.decision.advice}")
             args = arguments.by_name
-            call = ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled))
+            reads = len(run.family.recalled)
+            call = ToolCall(services, policy, run, request.tool, args, args, reads, request.origin)
             yield from self.save()  # first, since what the tool was given may come back after a crash
             outcome = yield Invoke(partial(tool, dict(args)), partial(_enter, partial(call.enter, span)))
-            result = shown(outcome)
-            call.took(result, run, failed=isinstance(result, BaseException))
+            seen = shown(outcome)
+            for result in seen.each if isinstance(seen, Results) else [seen]:
+                call.took(result, run, failed=isinstance(result, BaseException))
+            for extra in seen.beside if isinstance(seen, Results) else ():
+                call.took(extra, run, failed=True)
             span.set_error(outcome.error)
             span.set_label(run.label)
         return Ran(outcome)
 
-    def record(self, request: Request, result: object) -> Doing[None]:
+    def restricts(self, tool: str, agent: str | None) -> bool:
+        """Whether a call of this tool might not be allowed, so that it must never run unchecked."""
+        policy = self._services.policy_file.refresh()
+        return bool(
+            policy.tool(tool).rules
+            or Hearing(self._services, policy, self._run_of(agent), tool, {}).findings()
+        )
+
+    def expect_unrestricted(self, tool: str, agent: str | None, reason: str = AT_PROVIDER) -> None:
+        """For a tool whose calls cannot be checked, for this `reason`."""
+        if self.restricts(tool, agent):
+            raise cannot_check(self._services.policy.shown_name(tool), reason)
+
+    def record(self, request: Request, result: object, *, is_counted: bool = False) -> Doing[None]:
         """A call that ran where no check could come first, such as at the model's provider."""
         run, services = self._run_of(request.agent), self._services
         policy, args = services.policy_file.refresh(), request.args
-        ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled)).took(result, run)
-        (yield Blocking(partial(count, services, policy, run, request.tool, args))).unwrap()
+        call = ToolCall(services, policy, run, request.tool, args, args, len(run.family.recalled))
+        call.took(result, run, failed=isinstance(result, BaseException))
+        if not is_counted:
+            (yield Blocking(partial(count, services, policy, run, request.tool, args))).unwrap()
 
     def _ask(self, request: Request, asking: Asking, span: Span) -> Doing[None]:
         question, ledger = asking.request(span), self._services.ledger
@@ -205,6 +255,13 @@ class Conversation:
                     run.callers = run.callers[1:]
             self._agents[agent].catch_up_with_parent()
             return self._agents[agent]
+
+
+def cannot_check(tool: str, reason: str) -> PolicyError:
+    return PolicyError(
+        f"the policy restricts {tool}, but its calls cannot be checked, since {reason}; "
+        "use a function tool, or allow it with no rules"
+    )
 
 
 def _arguments(request: Request) -> Arguments:

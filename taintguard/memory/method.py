@@ -64,6 +64,7 @@ class Call:
         self._parameters = parameters
         self.arguments: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         self.before: Any = None  # what `Method.look_first` found
+        self.run: RunState | None = None  # whose label a write gets, known by the time of `prepare`
         self._vetted: set[int | str | None] = set()
 
     def find(self, parameter: int | str, usual_names: Iterable[str] = ()) -> int | str | None:
@@ -132,6 +133,7 @@ class Method:
 
     operation: str | None = None  # its span's name
     is_awaitable = False
+    is_property = False  # getting the attribute is the call, which `invoke` must make
 
     def operation_of(self, call: Call) -> str | None:
         return self.operation
@@ -154,6 +156,10 @@ class Method:
     def taken(self, call: Call, result: Any, count: int) -> Sequence[bool | None]:
         """For each of the `count` items that were saved, whether the store took it. None: it may have."""
         return [None if result is False or isinstance(result, Future | Awaitable) else True] * count
+
+    def wrote_nothing(self, error: Exception) -> bool:
+        """Whether this error proves that the store took no item."""
+        return False
 
     def found(self, call: Call, result: Any) -> list[Found]:
         return Found.text_in(result)
