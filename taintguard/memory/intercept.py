@@ -23,7 +23,7 @@ class Interception:
         self._store = store
         self._method = method
         self._call = call
-        # Now, since an awaitable or iterator may outlive it.
+        # Now, since an awaitable or iterator may outlive it. A profile's own call comes with its run.
         self._run = call.run = call.run or context.current_run()
 
     def steps(self, *, seems_async: bool = False) -> Steps:
@@ -117,7 +117,7 @@ class Interception:
                 span.link(span_id, label)
 
     def _needed_run(self) -> RunState:
-        self._run = self._call.run = self._run or context.run_for_call(
+        self._run = self._run or context.run_for_call(
             self._store.services, keeps_history=self._store.keeps_history
         )
         return self._run

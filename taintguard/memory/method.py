@@ -57,7 +57,6 @@ class Call:
         kwargs: dict[str, Any],
         proxy: Any = None,
     ) -> None:
-        self.run: RunState | None = None  # whose call it is: an awaitable may be awaited in another run
         self.store = store
         self.proxy = proxy
         self.name = name
