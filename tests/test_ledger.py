@@ -12,8 +12,9 @@ from itertools import permutations
 import pytest
 
 from taintguard import Guard, GuardWarning, LedgerError
-from taintguard.ledger import events, postgres_schema, sqlite
+from taintguard.ledger import events, sqlite
 from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.postgres import schema as postgres_schema
 from tests.support import EVIL, GOOD, PAYMENTS, SUPPLIER, WEB, Notes, on_both, pays, read_both, sql, token
 
 

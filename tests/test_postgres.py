@@ -17,9 +17,9 @@ import psycopg
 import pytest
 
 from taintguard import Guard, GuardWarning, LedgerError
-from taintguard.ledger import postgres_pool
 from taintguard.ledger.backend import CellRow, EventRow, RecordRow
 from taintguard.ledger.postgres import PostgresBackend
+from taintguard.ledger.postgres import pool as postgres_pool
 from tests.servers import free_port
 from tests.support import SUPPLIER, Notes, noise, sql
 from tests.test_ledger import new_key, origins, save, stored

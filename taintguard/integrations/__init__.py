@@ -1,1 +1,1 @@
-"""The guard in agent frameworks. Each framework's module is public, and needs its extra."""
+"""The guard in agent frameworks. A module without an underscore is public, and needs its extra."""

@@ -22,9 +22,9 @@ with needs_extra("langchain"):
     from langgraph.runtime import get_runtime
     from langgraph.types import Command
 
-    from taintguard.integrations import _langchain_messages as data
-    from taintguard.integrations._langchain_approvals import call_with_approval, can_ask, will_rerun
-    from taintguard.integrations._langchain_invocations import MARK, Task, calling_tool, current_task
+    from taintguard.integrations._langchain import messages as data
+    from taintguard.integrations._langchain.approvals import call_with_approval, can_ask, will_rerun
+    from taintguard.integrations._langchain.invocations import MARK, Task, calling_tool, current_task
 
 __all__ = ["GuardMiddleware"]
 

@@ -30,8 +30,8 @@ with needs_extra("openai-agents"):
     )
     from agents.run import AgentRunner
 
-    from taintguard.integrations._openai_tools import do, steps_of
-    from taintguard.integrations._openai_turn import Turn, current_turn
+    from taintguard.integrations._openai.tools import do, steps_of
+    from taintguard.integrations._openai.turn import Turn, current_turn
 
 __all__ = ["GuardedRunner"]
 

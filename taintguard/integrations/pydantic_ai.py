@@ -17,8 +17,8 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.output import OutputContext
     from pydantic_ai.tool_manager import _ValidationDeferral
 
-    from taintguard.integrations._pydantic_data import functions_in
-    from taintguard.integrations._pydantic_turn import Handler, Turn, do
+    from taintguard.integrations._pydantic.data import functions_in
+    from taintguard.integrations._pydantic.turn import Handler, Turn, do
 
 __all__ = ["GuardCapability"]
 

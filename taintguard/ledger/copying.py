@@ -9,9 +9,9 @@ from pathlib import Path
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import COLUMNS, accepts_keys
 from taintguard.ledger.connections import fault_in
-from taintguard.ledger.postgres_connection import COMMIT, Connection, Rows
-from taintguard.ledger.postgres_pool import Pool
-from taintguard.ledger.postgres_schema import FIND_LEDGER, KEY_IDS, insert, migrate
+from taintguard.ledger.postgres.connection import COMMIT, Connection, Rows
+from taintguard.ledger.postgres.pool import Pool
+from taintguard.ledger.postgres.schema import FIND_LEDGER, KEY_IDS, insert, migrate
 from taintguard.ledger.sqlite import registered_key_ids, schema_version
 
 _BATCH_ROWS = 2_000

@@ -15,9 +15,9 @@ from mem0.memory.utils import remove_code_blocks  # type: ignore[import-untyped]
 from taintguard import context
 from taintguard.calls import Invoke, Steps, drive
 from taintguard.labels import UNKNOWN_LABEL
+from taintguard.memory.inner import by_name, inner_steps, option
 from taintguard.memory.kinds import NO_CONTENT, Scrub, each, found_item
-from taintguard.memory.known._inner import by_name, inner_steps, option
-from taintguard.memory.known.mem0_items import found_under, memory_key, message_item, save_memory
+from taintguard.memory.known.mem0.items import found_under, memory_key, message_item, save_memory
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
 from taintguard.state import RunState
 from taintguard.values.content import leaves_seen

@@ -10,8 +10,8 @@ from pydantic_ai.output import OutputContext
 from taintguard.calls import Outcome, Steps, drive_async
 from taintguard.errors import report
 from taintguard.integrations._conversation import Conversation, Doing, Refused, Request, Results
-from taintguard.integrations._pydantic_data import Given, bare_parameter, entry_of, parts_for, plain, shown
-from taintguard.integrations._pydantic_history import History
+from taintguard.integrations._pydantic.data import Given, bare_parameter, entry_of, parts_for, plain, shown
+from taintguard.integrations._pydantic.history import History
 from taintguard.ledger.pauses import Pause
 from taintguard.policyfile import PolicyFile
 

@@ -21,7 +21,7 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from taintguard.integrations._conversation import Conversation
-from taintguard.integrations._langchain_messages import entries_in, messages_in, plain, words_and_files
+from taintguard.integrations._langchain.messages import entries_in, messages_in, plain, words_and_files
 
 MARK = "taintguard_conversation"  # in the metadata of a model's message, where there is no thread
 _MADE_ID = re.compile(r"langchain-[0-9a-f]{32}")  # so that a mark cannot name a thread

@@ -19,7 +19,7 @@ from agents import (
 
 from taintguard.errors import GuardError, report
 from taintguard.integrations._conversation import Conversation, Doing, Request, cannot_check
-from taintguard.integrations._openai_items import Item, hosted_call
+from taintguard.integrations._openai.items import Item, hosted_call
 from taintguard.policy import Policy
 
 _HOSTED = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from taintguard.ledger.backend import COLUMNS, checked_version
-from taintguard.ledger.postgres_connection import Connection, Statement
+from taintguard.ledger.postgres.connection import Connection, Statement
 
 # Append only: `taintguard_migrations` has a row for each of these that a ledger has had.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (

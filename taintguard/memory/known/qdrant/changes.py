@@ -11,7 +11,7 @@ from qdrant_client.conversions.conversion import GrpcToRest
 
 from taintguard.calls import Invoke, Outcome, Step
 from taintguard.memory.kinds import Scrub
-from taintguard.memory.known.qdrant_items import (
+from taintguard.memory.known.qdrant.items import (
     Path,
     items_in,
     key_of,

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from taintguard.calls import drive
+from taintguard.memory.inner import option
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each
-from taintguard.memory.known._inner import option
-from taintguard.memory.known.mem0_items import Fields, found_under, history_key, memory_key, stored_float
-from taintguard.memory.known.mem0_rewriting import tapped_steps
+from taintguard.memory.known.mem0.items import Fields, found_under, history_key, memory_key, stored_float
+from taintguard.memory.known.mem0.rewriting import tapped_steps
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
 from taintguard.values.content import holds_text
 

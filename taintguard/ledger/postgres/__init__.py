@@ -14,9 +14,9 @@ from taintguard.ledger.backend import (
     RowId,
     accepts_keys,
 )
-from taintguard.ledger.postgres_connection import COMMIT, Statement
-from taintguard.ledger.postgres_pool import Pool
-from taintguard.ledger.postgres_schema import FIND_LEDGER, KEY_IDS, insert, migrate
+from taintguard.ledger.postgres.connection import COMMIT, Statement
+from taintguard.ledger.postgres.pool import Pool
+from taintguard.ledger.postgres.schema import FIND_LEDGER, KEY_IDS, insert, migrate
 from taintguard.ledger.records import now
 
 _EVENT_COLUMNS = ", ".join(EventRow._fields)

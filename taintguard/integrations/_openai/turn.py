@@ -14,12 +14,12 @@ from agents.run_config import CallModelData, ModelInputData, _coerce_run_config
 from agents.util._approvals import parse_function_tool_arguments
 
 from taintguard.errors import GuardError
-from taintguard.integrations import _openai_hosted as hosted
 from taintguard.integrations._conversation import Doing
 from taintguard.integrations._conversations import Conversations
-from taintguard.integrations._openai_history import Aliases, Opening
-from taintguard.integrations._openai_items import as_dict, call_name, inputs_of, mark_of, plain
-from taintguard.integrations._openai_tools import GuardedTool, arguments_in, do
+from taintguard.integrations._openai import hosted
+from taintguard.integrations._openai.history import Aliases, Opening
+from taintguard.integrations._openai.items import as_dict, call_name, inputs_of, mark_of, plain
+from taintguard.integrations._openai.tools import GuardedTool, arguments_in, do
 from taintguard.ledger.pauses import Pause
 from taintguard.ledger.records import new_id
 from taintguard.state import Services

@@ -57,7 +57,7 @@ class Setup:
 
     def add(self, name, entry=(), **script):
         (self.folder / f"{name}.json").write_text(json.dumps(script))
-        args = ["-IS", str(ROOT / "tests/mcp_server.py"), f"{name}.json"]
+        args = ["-IS", str(ROOT / "tests/integrations/mcp_server.py"), f"{name}.json"]
         self.set(name, {"command": sys.executable, "args": args, "cwd": str(self.folder), **dict(entry)})
 
     def set(self, name, entry):

@@ -19,7 +19,7 @@ from agents.util._approvals import evaluate_function_tool_approval, evaluate_nee
 from taintguard.calls import Outcome, Steps, drive_async
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
 from taintguard.integrations._conversations import defaults_in
-from taintguard.integrations._openai_items import call_name, shown_of
+from taintguard.integrations._openai.items import call_name, shown_of
 from taintguard.ledger.pauses import Pause
 
 _T = TypeVar("_T")

@@ -12,9 +12,9 @@ from qdrant_client.common.validation import require_length, vectors_length
 from qdrant_client.uploader.uploader import BaseUploader
 
 from taintguard.calls import Outcome, Steps, drive, drive_async, is_async
+from taintguard.memory.inner import by_name, inner_steps, option
 from taintguard.memory.kinds import Scrub
-from taintguard.memory.known._inner import by_name, inner_steps, option
-from taintguard.memory.known.qdrant_changes import Change, NewPayload, NewPoints
+from taintguard.memory.known.qdrant.changes import Change, NewPayload, NewPoints
 from taintguard.memory.method import Call, Found, Method, Save
 
 _PART = 512  # points of an upload for each process, between commits

@@ -1,10 +1,16 @@
-"""LlamaIndex's kinds of store. The methods are in `llama_messages` and `llama_nodes`."""
+"""LlamaIndex's kinds of store. The methods are in `messages` and `nodes`."""
 
 from collections.abc import Mapping
 
 from taintguard.memory.kinds import NO_CONTENT, Kind, each
-from taintguard.memory.known import llama_nodes as nodes
-from taintguard.memory.known.llama_messages import AddMessages, NameOnly, NoCopy, ReadMessages, SetMessages
+from taintguard.memory.known.llama_index import nodes
+from taintguard.memory.known.llama_index.messages import (
+    AddMessages,
+    NameOnly,
+    NoCopy,
+    ReadMessages,
+    SetMessages,
+)
 from taintguard.memory.method import UNDESCRIBED, Method
 
 _TWINS = ("", "a")

@@ -31,8 +31,18 @@ from typing_extensions import TypedDict
 
 from taintguard import GuardWarning, PolicyError
 from taintguard.integrations.pydantic_ai import GuardCapability
-from tests import pydantic_ai_support
-from tests.pydantic_ai_support import PAUSABLE, POLICY, Server, both_ways, call, every_way, fetch, pay, script
+from tests.integrations import pydantic_ai_support
+from tests.integrations.pydantic_ai_support import (
+    PAUSABLE,
+    POLICY,
+    Server,
+    both_ways,
+    call,
+    every_way,
+    fetch,
+    pay,
+    script,
+)
 from tests.support import EVIL, GOOD, ROOT, SUPPLIER, WEB, Notes, token
 from tests.test_project import python
 

@@ -38,7 +38,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from taintguard import GuardWarning, PolicyError
-from taintguard.integrations._langchain_invocations import _watcher
+from taintguard.integrations._langchain.invocations import _watcher
 from taintguard.integrations.langchain import GuardMiddleware
 from tests.support import EVIL, GOOD, ROOT, sql, token
 from tests.test_project import python

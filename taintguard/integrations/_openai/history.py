@@ -10,7 +10,7 @@ from agents import ItemHelpers, RunState
 from taintguard.calls import Blocking
 from taintguard.errors import LedgerError, report
 from taintguard.integrations._conversation import Conversation, Doing
-from taintguard.integrations._openai_items import as_dict, is_text, mark_of, parts_of, plain, stored_in
+from taintguard.integrations._openai.items import as_dict, is_text, mark_of, parts_of, plain, stored_in
 from taintguard.ledger import Ledger
 from taintguard.ledger.cells import Cell
 from taintguard.ledger.records import now

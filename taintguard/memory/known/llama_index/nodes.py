@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from taintguard.memory.kinds import Scrub
-from taintguard.memory.known.llama_messages import as_stored
+from taintguard.memory.known.llama_index.messages import as_stored
 from taintguard.memory.method import Call, Found, Method, Reading, Save
 from taintguard.values.shapes import is_collection, is_pydantic
 

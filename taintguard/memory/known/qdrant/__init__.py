@@ -6,11 +6,11 @@ from typing import Any
 
 from qdrant_client.local.payload_value_extractor import value_by_key
 
+from taintguard.memory.inner import by_name, option
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each, found_item
-from taintguard.memory.known._inner import by_name, option
-from taintguard.memory.known.qdrant_changes import for_embedder
-from taintguard.memory.known.qdrant_items import items_in, key_of, names_beside, path_of, stored_float
-from taintguard.memory.known.qdrant_writes import (
+from taintguard.memory.known.qdrant.changes import for_embedder
+from taintguard.memory.known.qdrant.items import items_in, key_of, names_beside, path_of, stored_float
+from taintguard.memory.known.qdrant.writes import (
     BatchUpdate,
     Payload,
     Points,

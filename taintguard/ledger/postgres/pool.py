@@ -11,7 +11,7 @@ from typing import Any
 
 from taintguard.errors import LedgerError, needs_extra
 from taintguard.forks import HeldAcrossForks
-from taintguard.ledger.postgres_connection import COMMIT, TIMED_OUT, Connection, Rows, Statement
+from taintguard.ledger.postgres.connection import COMMIT, TIMED_OUT, Connection, Rows, Statement
 
 with needs_extra("postgres"):
     import psycopg

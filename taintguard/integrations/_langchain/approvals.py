@@ -14,7 +14,7 @@ from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.types import interrupt
 
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
-from taintguard.integrations._langchain_invocations import Invocation, Task
+from taintguard.integrations._langchain.invocations import Invocation, Task
 from taintguard.ledger.pauses import Pause
 
 _DECLINED = Refused("The person did not approve this call, so it did not run. Do not retry it unless asked.")
