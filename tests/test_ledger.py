@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 
@@ -76,6 +77,16 @@ def test_a_ledger_that_is_no_postgresql_url_is_refused_without_showing_it(home, 
         Guard(ledger=url)
     assert "pw@" not in str(caught.value)
     assert not home.exists()
+
+
+@pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg"])
+def test_a_url_is_not_taken_for_a_home(tmp_path, monkeypatch, scheme):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TAINTGUARD_HOME", url := f"{scheme}://app:{token()}@127.0.0.1/x")
+    for home in (None, url, Path(url)):
+        with pytest.raises(LedgerError, match="not a URL") as caught:
+            Guard(home=home)
+        assert (token() in str(caught.value), os.listdir()) == (False, [])
 
 
 def start_and_save(barrier, home, ledger_url, key):

@@ -1,6 +1,7 @@
 """Sealing, finding and replacing records, whatever database holds them."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -134,6 +135,9 @@ class Ledger:
 
 def home_folder(home: str | os.PathLike[str] | None) -> Path:
     if chosen := home or os.environ.get("TAINTGUARD_HOME"):
+        # It would become a folder named after the password. `Path` has made one slash of two.
+        if re.match(r"postgres[\w+]*:[/\\]", os.fspath(chosen)):
+            raise LedgerError("The home is a folder, not a URL. Give the URL as ledger=, --ledger or --to.")
         return Path(chosen).expanduser().absolute()
     from platformdirs import user_data_path  # slow to import, and servers seldom need it
 
