@@ -177,14 +177,22 @@ def test_a_commit_whose_answer_is_lost_is_repeated_only_if_that_is_harmless(back
     assert (backend.events_of("run", soon()), relay.loses_a_commit) == ([event], False)
 
     relay.loses_a_commit = True
-    [committed] = backend.add_records([record := RecordRow(b"a", 1, "key", b"")], [[b"a"]], soon())
-    backend.remove_records(committed.earlier, soon())
-    assert (backend.find_records([b"a"], soon()), len(committed.earlier)) == ([[record]], 1)
-
-    relay.loses_a_commit = True
     with pytest.raises(LedgerError, match="was lost"):
         backend.change_cells([b"a"], lambda rows: [cell(b"a", b"%d" % len(rows))], soon())
     assert backend.find_cells([b"a"], soon()) == [cell(b"a", b"0")]
+
+
+@pytest.mark.parametrize("is_taken", [True, False])
+def test_a_record_that_is_sent_again_replaces_or_is_withdrawn_like_any_other(backend, relay, is_taken):
+    old, new = (RecordRow(b"a", 1, "key", sealed) for sealed in (b"old", b"new"))
+    backend.add_records([old], [[b"a"]], soon())
+    relay.loses_a_commit = True
+    [committed] = backend.add_records([new], [[b"a"]], soon())
+    backend.remove_records(committed.earlier if is_taken else [committed.added], soon())
+    assert (backend.find_records([b"a"], soon()), relay.loses_a_commit) == (
+        [[new if is_taken else old]],
+        False,
+    )
 
 
 def test_a_server_that_never_answers_times_out_and_is_used_again_when_it_does(backend, relay, caplog):
@@ -273,6 +281,7 @@ def test_a_fork_neither_uses_nor_closes_its_parents_connections(make_guard, guar
         ("postgresql://tests:a@{0}@127.0.0.1:{port}/x", "malformed"),
         ("postgresql://127.0.0.1:{port}/{0}@127.0.0.1:{port}/x", "malformed"),
         ("postgresql://127.0.0.1:{0}/x", "malformed"),
+        ("postgresql://127.0.0.1?password={0}@127.0.0.1:{port}", "malformed"),
         ("postgresql://tests:{0}@127.0.0.1:{port}/x?colour=red", "malformed"),
     ],
 )

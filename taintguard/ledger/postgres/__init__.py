@@ -25,6 +25,9 @@ _FIND_RECORDS = f"""SELECT place, {", ".join(RecordRow._fields)}
     FROM unnest($1::bytea[]) WITH ORDINALITY AS asked (prefix, place), LATERAL (
         SELECT * FROM taintguard_records WHERE address BETWEEN prefix AND prefix || $2 OFFSET 0
     ) AS found ORDER BY seq"""
+# A write that is sent again must leave one copy, so that it can be withdrawn. No two seals are alike.
+_DROP_FIRST_COPIES = """WITH first_copies AS (
+    DELETE FROM taintguard_records WHERE address = ANY ($1::bytea[]) AND sealed = ANY ($4::bytea[])) """
 # Locks each row that exists, and holds the place of each that does not with one that has expired.
 # Everyone goes in the order of the addresses, so nobody deadlocks.
 _LOCK_CELLS = """INSERT INTO taintguard_cells
@@ -67,12 +70,12 @@ class PostgresBackend:
     def add_records(
         self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
     ) -> list[Committed]:
-        # If this commits twice, the second copy of each record replaces the first like any earlier one.
         select = "SELECT seq, address FROM taintguard_records WHERE address = ANY ($1::bytea[]) ORDER BY seq"
+        add, columns = insert("records", rows, "RETURNING seq, address")
         found, added = self._writer.run(
             deadline,
             (select, [[address for each in rivals for address in each]]),
-            insert("records", rows, "RETURNING seq, address"),
+            (_DROP_FIRST_COPIES + add, columns),
         )
         earlier: dict[bytes, list[RowId]] = {}
         for seq, address in found:

@@ -101,12 +101,13 @@ def _parse(url: str) -> dict[str, Any]:
     """libpq's errors quote the URL, and it takes part of an unescaped password for a host or database."""
     with suppress(psycopg.Error, ValueError):
         options = psycopg.conninfo.conninfo_to_dict(url)
-        has_stray_at = re.match(r"\w+://(?:[^/@]*@|[^/@]*/)[^?]*@", url)
+        # A second @, one in the path, or one in a query that no / comes before.
+        has_stray_at = re.match(r"\w+://[^/@]*(?:[@/][^?]*|\?\w+=[^/@]*)@", url)
         if not has_stray_at and "\0" not in url and re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
             return options
     raise LedgerError(
         "The ledger's URL is malformed. Write postgresql://user:password@host:port/database, "
-        "with any @, /, % or space inside a part percent-encoded."
+        "with any @, /, ?, % or space inside a part percent-encoded."
     )
 
 
