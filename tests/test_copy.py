@@ -133,9 +133,19 @@ def test_a_copy_is_of_one_moment_and_is_all_or_nothing(guard, home, url):
     assert in_postgres(url, "SELECT count(*) FROM records") == [(1,)]
 
 
-def test_a_damaged_record_still_counts_against_its_item(make_guard, guard, home, url):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "address, 'one', x'ff', 7",
+        "address, version, key_id || char(0), sealed",
+        "address, version, CAST(x'ff' AS TEXT), sealed",
+        "CAST(address || randomblob(9000) AS BLOB), version, key_id, sealed",
+    ],
+)
+def test_a_damaged_record_still_counts_against_its_item(make_guard, guard, home, url, damage):
     save(guard, store := Notes())
-    sql(home, "INSERT INTO records SELECT NULL, address, 'one', x'ff', 7 FROM records")
+    sql(home, f"INSERT INTO records SELECT NULL, {damage} FROM records")
+    sql(home, "INSERT INTO events VALUES (NULL, hex(randomblob(9000)), 0, 0, 'start', 1, '', x'')")
     assert copy(url) == 0
     with pytest.warns(GuardWarning, match="unknown"):
         assert origins(make_guard(ledger=url), store) == {"unknown"}

@@ -16,9 +16,8 @@ from taintguard.ledger.sqlite import registered_key_ids, schema_version
 
 _BATCH_ROWS = 2_000
 _BATCH_BYTES = 4_000_000
-# SQLite lets a damaged row hold any type. Left out, it would stop counting against its item, so it is
-# copied with a blank, which fails to unseal just the same.
-_TYPES = {bytes: ("blob", "x''"), str: ("text", "''"), int: ("integer", "-1")}
+_BLANKS: dict[type, object] = {bytes: b"", str: "", int: -1}
+_MAX_INDEXED = 200  # longer than any sound address or name, and short enough for PostgreSQL's indexes
 
 
 def copy_ledger(path: Path, url: str, timeout: float, progress: Callable[[int, int], None]) -> dict[str, int]:
@@ -28,6 +27,7 @@ def copy_ledger(path: Path, url: str, timeout: float, progress: Callable[[int, i
             closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout, uri=True)) as source,
             closing(Pool(url)) as pool,
         ):
+            source.text_factory = lambda data: data.decode(errors="replace").replace("\0", "?")
             source.execute("BEGIN")  # one snapshot, whoever writes meanwhile
             counts = _count_rows(source, path)
             with pool.transaction(time.monotonic() + timeout, FIND_LEDGER) as (destination, [exists]):
@@ -70,18 +70,21 @@ def _claim(destination: Connection, key_ids: list[str]) -> None:
 
 
 def _batches(source: sqlite3.Connection, table: str) -> Iterator[Rows]:
-    columns = []
-    for name, kind in COLUMNS[table].items():
-        sql_type, blank = _TYPES[kind]
-        blank = "NULL" if name == "expires_at" else blank
-        columns.append(f"CASE typeof({name}) WHEN '{sql_type}' THEN {name} ELSE {blank} END")
+    columns = COLUMNS[table]
     batch: Rows = []
     size = 0
     for row in source.execute(f"SELECT {', '.join(columns)} FROM {table} ORDER BY rowid"):
-        batch.append(row)
+        batch.append(tuple(map(_fitted, row, columns, columns.values())))
         size += sum(len(value) for value in row if isinstance(value, bytes | str))
         if len(batch) == _BATCH_ROWS or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _fitted(value: object, column: str, kind: type) -> object:
+    """A damaged row can hold anything in SQLite. Left out, it would stop counting against its item."""
+    if not isinstance(value, kind):
+        return None if column == "expires_at" else _BLANKS[kind]
+    return value[:_MAX_INDEXED] if isinstance(value, bytes | str) and column != "sealed" else value
