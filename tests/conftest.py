@@ -16,6 +16,9 @@ os.environ |= {
     "MEM0_TELEMETRY": "False",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
 }
+# libpq would apply the developer's own settings, such as PGSSLMODE or PGHOSTADDR, to the tests' server.
+for name in [name for name in os.environ if name.startswith("PG")]:
+    del os.environ[name]
 
 
 @pytest.fixture
