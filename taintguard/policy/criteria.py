@@ -36,16 +36,21 @@ class Criteria:
             return None
         sentence = f"{subject}must {self._needs()}"
         if origins := frozenset().union(*(run.trace(value).origins for value in unproven)):
-            return Failure(f"{sentence}, but it was seen only in ", origins, remedy=self._remedy())
+            return Failure(f"{sentence}, but it was seen only in ", origins, remedy=self._remedy(origins))
         return Failure(
             f"{sentence}, but it cannot be traced to anything the run has read", remedy=self._remedy()
         )
 
-    def _remedy(self) -> str:
+    def _remedy(self, seen: Set[str] = frozenset()) -> str:
         if self.each == "link":
             return "leave the link out"
-        kinds = " or ".join(sorted({kind_of(source.text) for source in self.sources} - {"*"}))
-        return f"use a value exactly as an approved source ({kinds}) gave it" if kinds else ""
+        kinds = sorted({kind_of(source.text) for source in self.sources} - {"*"})
+        # A refusal names only kinds, so it could seem to ask for the very source that it turned down.
+        others = {kind_of(each) for each in seen if not any(s.matches(each) for s in self.sources)}
+        if not others.isdisjoint(kinds):
+            approved = f"only certain {' or '.join(kinds)} sources are approved"
+            return f"use a value exactly as another source gave it ({approved})"
+        return f"use a value exactly as an approved source ({' or '.join(kinds)}) gave it" if kinds else ""
 
     def accepts(self, value: str, run: Evidence) -> bool:
         if not self.sources and not self.allow:
