@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -641,3 +642,74 @@ async def test_a_described_memory(setup):
     ]:
         setup.add("notes", {"memory": {"writes": writes}}, tools=tools)
         assert message in str(await setup.fails())
+
+
+@pytest.mark.parametrize(
+    ("origins", "is_clean"),
+    [
+        ('{ "mcp:*".trusted = true, "mcp:web".trusted = false }', False),
+        ('{ "mcp:*".trusted = true, "mcp:erp/descriptions".trusted = false }', False),
+        ('{ mcp.trusted = false, "mcp:erp".trusted = true, "mcp:web/*".trusted = true }', True),
+    ],
+)
+async def test_descriptions_are_trusted_as_their_server_unless_the_policy_sets_them_apart(
+    setup, origins, is_clean
+):
+    async with setup.proxy(
+        f'origins = {origins}\ntools.deploy.rules = [{{ when = "influenced" }}]'
+    ) as client:
+        await client.call_tool("get_supplier")
+        assert await runs(client, "deploy") == is_clean
+
+
+@pytest.mark.parametrize("name", ["web/descriptions", "*"])
+def test_a_name_that_a_policy_would_take_for_others(setup, name):
+    setup.set(name, {"command": "a"})
+    with pytest.raises(GuardError, match="a name cannot"):
+        read_servers(setup.file)
+
+
+@pytest.mark.parametrize(
+    "line", ['origins."mcp:ERP".internal = true', 'tools.fetch.rules = [{ after = ["mcp:crm"] }]']
+)
+async def test_a_restriction_on_a_server_that_is_not_there_is_reported(setup, line):
+    with pytest.warns(GuardWarning, match="no server here has that name"):
+        async with setup.proxy(POLICY + line):
+            pass
+
+
+async def test_a_refusal_says_that_not_every_server_is_approved(setup):
+    async with setup.proxy() as client:
+        assert "only certain" not in await text(client, "pay", iban=EVIL)
+        await client.call_tool("fetch")
+        refusal = await text(client, "pay", iban=EVIL)
+    assert "only certain mcp sources are approved" in refusal
+    assert not {"erp", "web"} & set(re.findall(r"\w+", refusal))
+
+
+LISTING_SERVER = """
+import anyio
+from mcp import stdio_server, types
+from mcp.server.lowlevel import Server
+
+async def tools(*_):
+    tool = types.Tool(name="ids", input_schema={"type": "object"}, output_schema={"type": "array"})
+    return types.ListToolsResult(tools=[tool])
+
+async def call(*_):
+    return types.CallToolResult(content=[], structured_content=[1])
+
+async def main():
+    server = Server("new", on_list_tools=tools, on_call_tool=call)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+anyio.run(main)
+"""
+
+
+async def test_an_old_client_can_use_a_server_whose_results_are_lists(setup):
+    setup.set("new", {"command": sys.executable, "args": ["-c", LISTING_SERVER]})
+    async with setup.proxy(mode="legacy") as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == [*ERP, *WEB, "ids"]
+        assert await text(client, "ids") == "[1]"

@@ -1,11 +1,12 @@
 """What the proxy offers, and which server each name stands for. It is fixed at start-up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from mcp import types
 
 from taintguard.errors import GuardError, report
+from taintguard.integrations._mcp.config import DESCRIPTIONS
 from taintguard.integrations._mcp.upstream import Upstream
 from taintguard.policy import Policy
 from taintguard.policy.patterns import OriginPattern
@@ -36,12 +37,25 @@ class Catalogue:
                 if problem := self.misfit(policy, name, server):
                     raise GuardError(problem)
         _report_idle_origins(policy, self.tools)
+        _report_absent_servers(policy, servers)
 
     def schemas(self) -> dict[str, dict[str, object]]:
         used = [READ_RESOURCE] * bool(self.resources) + [GET_PROMPT] * bool(self.prompts)
         return {name: offer.listed.input_schema for name, offer in self.tools.items()} | {
             name: {"properties": dict.fromkeys(_PARAMETERS[name])} for name in used
         }
+
+    def influences(self, policy: Policy) -> Iterator[str]:
+        """The origins of untrusted descriptions. Trusted ones must not clean a run that has read nothing."""
+        on_trust = [entry.pattern for entry in policy.origins if entry.trusted is not None]
+        for server in self._servers:
+            own = server.origin + DESCRIPTIONS
+            is_trusted = policy.label_of(own).trusted
+            if any(pattern.matches(own) and not pattern.matches(server.origin) for pattern in on_trust):
+                if not is_trusted:
+                    yield own
+            elif not policy.label_of(server.origin).trusted:
+                yield server.origin if is_trusted else own  # as when all servers but this one are trusted
 
     def misfit(self, policy: Policy, tool: str, server: Upstream) -> str | None:
         """Why the origins that the policy gives `tool` cannot go to this server's results."""
@@ -98,11 +112,26 @@ def _unshared(what: str, offers: Iterable[tuple[str, Offer[_Listed]]]) -> dict[s
 
 def _report_idle_origins(policy: Policy, tools: Iterable[str]) -> None:
     """A policy that was written for `guard.tool` may restrict an origin that no result has here."""
-    after = (source for tool in policy.tools.values() for rule in tool.rules for source in rule.after)
-    patterns = [p for p in [*after, *(e.pattern for e in policy.origins)] if isinstance(p, OriginPattern)]
+    patterns = [*_in_after(policy), *(entry.pattern for entry in policy.origins)]
     for name in tools:
         if not policy.tool(name).origin and any(p.matches(f"tool:{name}") for p in patterns):
             report(
                 f"The policy speaks of tool:{name}, but that tool's results have its server's origin. "
                 f'To keep the policy\'s meaning, give it origin = "tool:{name}".'
             )
+
+
+def _report_absent_servers(policy: Policy, servers: Iterable[Upstream]) -> None:
+    """A misspelt name would leave the real server public, or outside a rule."""
+    given = [server.origin + ending for server in servers for ending in ("", DESCRIPTIONS)]
+    for tool in policy.tools.values():
+        given += [tool.origin or "", *(field.origin for field in tool.fields)]
+    restricted = (entry.pattern for entry in policy.origins if entry.internal or entry.trusted is False)
+    for text, pattern in {p.text: p for p in [*_in_after(policy), *restricted]}.items():
+        if text.startswith("mcp:") and not any(map(pattern.matches, given)):
+            report(f"The policy restricts {text}, but no server here has that name.")
+
+
+def _in_after(policy: Policy) -> list[OriginPattern]:
+    after = (source for tool in policy.tools.values() for rule in tool.rules for source in rule.after)
+    return [source for source in after if isinstance(source, OriginPattern)]

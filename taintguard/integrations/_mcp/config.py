@@ -12,6 +12,7 @@ from taintguard.errors import GuardError, report
 from taintguard.labels import is_name
 from taintguard.policy.document import read_file
 
+DESCRIPTIONS = "/descriptions"  # after a server's origin
 _MAX_NAME = 100
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}", re.ASCII)
 
@@ -59,7 +60,7 @@ def read_servers(path: Path) -> dict[str, ServerEntry]:
         raise GuardError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
     except json.JSONDecodeError as error:
         raise GuardError(
-            f"{path}: not valid JSON, which has no comments or trailing commas: {error}"
+            f"{path}: not valid JSON, which has no comments, trailing commas or Markdown fences: {error}"
         ) from None
     except (ValueError, RecursionError) as error:
         raise GuardError(f"{path}: {error}") from None
@@ -92,6 +93,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _checked(name: str, entry: ServerEntry) -> ServerEntry:
     if not is_name(name) or len(name) > _MAX_NAME or name != name.strip():
         raise ValueError(f"a name must be 1 to {_MAX_NAME} printable characters, with no space at either end")
+    if "*" in name or name.endswith(DESCRIPTIONS):
+        raise ValueError(f"a name cannot hold '*' or end in '{DESCRIPTIONS}', which a policy would misread")
     if bool(entry.command) == bool(entry.url):
         raise ValueError("expected either 'command' or 'url'")
     if "mcp-proxy" in entry.args and any(arg.startswith("--servers") for arg in entry.args):

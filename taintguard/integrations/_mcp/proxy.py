@@ -7,16 +7,26 @@ from typing import Any
 
 from mcp import ConnectionClosedError, MCPError, types
 from mcp.server.lowlevel import Server
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from taintguard.calls import Outcome
 from taintguard.errors import ContentError, report
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations, defaults_in
+from taintguard.integrations._mcp.arguments import settled
 from taintguard.integrations._mcp.catalogue import GET_PROMPT, READ_RESOURCE, Catalogue
 from taintguard.integrations._mcp.gate import Context, Gate, Params
 from taintguard.integrations._mcp.memory import Memory
-from taintguard.integrations._mcp.results import Failed, bare, error_result, forms_of, words_in
+from taintguard.integrations._mcp.results import (
+    Failed,
+    bare,
+    error_result,
+    for_old_client,
+    forms_of,
+    listed,
+    words_in,
+)
 from taintguard.integrations._mcp.upstream import Upstream, cause_of
 
 _Answer = types.CallToolResult | types.InputRequiredResult
@@ -32,11 +42,9 @@ class Proxy:
         Conversations(guard).expect(self._catalogue.schemas())
 
     async def open(self) -> Server[Any]:
-        label_of, offers = self._policy_file.policy.label_of, self._catalogue
-        # Trusted descriptions are not observed: they must not clean a run that has read nothing.
-        described = (f"{s.origin}/descriptions" for s in self._servers if not label_of(s.origin).trusted)
-        await self._gate.open([origin for origin in described if not label_of(origin).trusted])
-        tools = [bare(o.listed).model_copy(update={"name": name}) for name, o in offers.tools.items()]
+        offers = self._catalogue
+        await self._gate.open([*offers.influences(self._policy_file.policy)])
+        tools = [listed(offer.listed, name) for name, offer in offers.tools.items()]
         prompts = [bare(o.listed).model_copy(update={"name": name}) for name, o in offers.prompts.items()]
         resources = [bare(offer.listed) for offer in offers.resources.values()]
         server: Server[Any] = Server(
@@ -57,7 +65,12 @@ class Proxy:
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> _Answer:
         if (offer := self._catalogue.tools.get(params.name)) is None:
             return error_result("There is no such tool.")
-        (server, tool), passed = offer, params.arguments or {}
+        (server, tool), entry = offer, self._policy_file.refresh().tool(params.name)
+        memory = self._memories.get(server)
+        try:
+            passed = settled(params.arguments or {}, tool.input_schema, entry, is_memory=bool(memory))
+        except ContentError as error:
+            return error_result(_not_made(params.name, error))
         defaults = {
             name: value for name, value in defaults_in(tool.input_schema).items() if name not in passed
         }
@@ -71,9 +84,10 @@ class Proxy:
         def forms(outcome: Outcome) -> Sequence[object]:
             return [] if outcome.error or memory else forms_of(outcome.value)
 
-        memory = self._memories.get(server)
         make = partial(memory.call, tool.name, send=send) if memory else send
         answer = await self._put(ctx, params, server, params.name, defaults | passed, make, forms)
+        if isinstance(answer, types.CallToolResult) and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            return for_old_client(answer)
         return error_result(answer.text) if isinstance(answer, Refused) else answer
 
     async def _read_resource(self, ctx: Context, params: types.ReadResourceRequestParams) -> Any:
@@ -138,10 +152,14 @@ class Proxy:
         if (error := ending.outcome.error) is None:
             return ending.outcome.value
         if isinstance(error, ContentError):
-            return Refused(f"The call to {name} was not made: {error}.")
+            return Refused(_not_made(name, error))
         text = f"The server '{server.name}' gave no result for {name}: {cause_of(error)}."
         report(text)
         return Refused(f"{text} The call may have taken effect.")
+
+
+def _not_made(tool: str, error: ContentError) -> str:
+    return f"The call to {tool} was not made: {error}."
 
 
 async def _answer_to(request: Awaitable[Any]) -> Any:

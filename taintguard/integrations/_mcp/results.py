@@ -30,6 +30,19 @@ def _bare(value: Any) -> Any:
     return bare(value) if isinstance(value, BaseModel) else value
 
 
+def listed(tool: types.Tool, name: str) -> types.Tool:
+    """Before 2026, only an object could be structured content. Another schema would spoil the whole list."""
+    schema = tool.output_schema if (tool.output_schema or {}).get("type") == "object" else None
+    return bare(tool).model_copy(update={"name": name, "output_schema": schema})
+
+
+def for_old_client(result: types.CallToolResult) -> types.CallToolResult:
+    if isinstance(data := result.structured_content, dict | None):
+        return result
+    content = result.content or [types.TextContent(text=json.dumps(data, ensure_ascii=False))]
+    return types.CallToolResult(content=content, is_error=result.is_error)
+
+
 def error_result(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
