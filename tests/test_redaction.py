@@ -261,3 +261,8 @@ def test_cards_and_national_ids_are_opt_in():
         "4111 1111 1111 1112",
     ):
         assert personal(text) is text
+
+
+def test_padding_does_not_hide_a_secret_in_json():
+    padding, escaped = " " * 100, token().replace("_", "\\u005f")
+    assert Redactor().redact(f'{padding}["{escaped}"]') == f'{padding}["[redacted]"]'

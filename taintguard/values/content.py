@@ -5,6 +5,7 @@ change in an honest round trip (tuple to list, order of keys, model to dict) cha
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from enum import Enum
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from taintguard.values.shapes import COLLECTIONS, attributes_of, declared_fields
 MAX_SIZE = 16 * 1024 * 1024
 MAX_DEPTH = 200
 _ENTRY_SIZE = 16  # what each entry of a list or dict counts towards the limit, beside its text
+_OPENS_JSON = re.compile('[\ufeff \t\r\n]*+[{\\["]')
 
 FloatRule = Callable[[float], float | None]
 
@@ -70,7 +72,7 @@ def check_depth(depth: int) -> None:
 
 
 def looks_like_json(text: str) -> bool:
-    return text[:64].lstrip("\ufeff \t\r\n")[:1] in ("{", "[", '"')
+    return _OPENS_JSON.match(text) is not None
 
 
 def parse_json(text: str) -> list[Any] | None:
