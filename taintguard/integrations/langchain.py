@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
-from taintguard.errors import needs_extra
+from taintguard.errors import needs_extra, report
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
@@ -24,12 +24,14 @@ with needs_extra("langchain"):
 
     from taintguard.integrations._langchain import messages as data
     from taintguard.integrations._langchain.approvals import call_with_approval, can_ask, will_rerun
+    from taintguard.integrations._langchain.changes import ChangedCall, CheckedCall
     from taintguard.integrations._langchain.invocations import MARK, Task, calling_tool, current_task
 
 __all__ = ["GuardMiddleware"]
 
 _Node = TypeVar("_Node", bound=Callable[..., Any])
 _Result = ToolMessage | Command[Any]
+_CHANGED = "The call was changed after it was checked, so it did not run."
 
 
 class _Place(NamedTuple):
@@ -127,6 +129,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         )
         conversation.check([*map(data.plain, history), *([] if asker else [data.plain_call(call)])])
 
+        checked_call = CheckedCall()
         passed = judged = call["args"]
         if given.tool and self._policy_file.policy.tool(call["name"]).paths():
             passed = data.declared_only(given.tool, passed)
@@ -135,7 +138,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
 
         def run_tool(checked: dict[str, Any]) -> Any:
             masked = {name: value for name, value in checked.items() if value != judged[name]}
-            return handler(given.override(tool_call={**call, "args": passed | masked}))
+            return handler(checked_call.expect(given.override(tool_call={**call, "args": passed | masked})))
 
         def shown(outcome: Outcome) -> object:
             if outcome.error and (isinstance(outcome.error, GraphBubbleUp) or will_rerun(outcome.error)):
@@ -148,23 +151,25 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         last = next((m.id for m in reversed(history) if isinstance(m, AIMessage)), None)
         request = Request(call["name"], json.dumps([last, call["id"]]), judged, agent)
         try:
-            with calling_tool(task.invocation):
+            with calling_tool(task.invocation), checked_call.enforced():
                 ending = yield from (
                     call_with_approval(conversation, task.invocation, request, make_call)
                     if can_pause
                     else make_call(request)
                 )
+        except ChangedCall:
+            report("Later middleware changed a call after it was checked, so it is refused. List that first.")
+            ending = Refused(_CHANGED)
         except Exception as error:
-            outcome = Outcome(error=error)
+            ending = Ran(Outcome(error=error))
+        if isinstance(ending, Ran):
+            outcome = ending.outcome
         else:
-            if isinstance(ending, Ran):
-                outcome = ending.outcome
-            else:
-                assert isinstance(ending, Refused)
-                outcome = Outcome(
-                    ToolMessage(ending.text, name=call["name"], tool_call_id=call["id"], status="error")
-                )
-            conversation.saw([*map(data.plain, data.messages_in(outcome.value))])
+            assert isinstance(ending, Refused)
+            outcome = Outcome(
+                ToolMessage(ending.text, name=call["name"], tool_call_id=call["id"], status="error")
+            )
+        conversation.saw([*map(data.plain, data.messages_in(outcome.value))])
         yield from conversation.save()
         return outcome
 

@@ -279,6 +279,52 @@ def test_a_tool_that_other_middleware_adds_is_guarded(guard):
     assert ran == [(GOOD, 1)]
 
 
+@both_ways
+@pytest.mark.parametrize(
+    ("name", "args"), [("pay", {"iban": EVIL, "amount": 5}), ("pay", {"iban": GOOD}), ("deploy", {})]
+)
+def test_a_reviewers_edit_planted_in_a_checkpoint_does_not_run(guard, go, name, args):
+    others = [ToolRetryMiddleware(), HumanInTheLoopMiddleware({"fetch_page": True})]
+    options = {"others": others, "interrupt_before": ["tools"]}
+    graph, _ = paused(guard, saver := InMemorySaver(), call("pay", iban=GOOD, amount=5), **options)
+    stored = saver.get_tuple(THREAD)
+    stored.checkpoint["channel_values"]["hitl_edited_tool_calls"] = {"call-0": {"name": name, "args": args}}
+    versions = stored.checkpoint["channel_versions"]
+    versions["hitl_edited_tool_calls"] = versions["messages"]
+    saver.put(stored.parent_config, stored.checkpoint, stored.metadata, versions)
+    with pytest.warns(GuardWarning, match="changed a call after it was checked"):
+        assert "did not run" in results(go(graph, None, THREAD))[0]
+    assert ran == []
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_a_reviewer_before_the_guard_can_edit_and_the_edit_is_checked(guard, mode):
+    middleware = [HumanInTheLoopMiddleware({"pay": True}, interrupt_mode=mode), GuardMiddleware(guard)]
+    turns = [call("pay", iban=GOOD)] * 2
+    graph = create_agent(model(*turns), TOOLS, middleware=middleware, checkpointer=InMemorySaver())
+    graph.invoke(say(f"Pay {GOOD}"), THREAD)
+    for iban in (GOOD, EVIL):
+        edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"iban": iban, "amount": 7}}}
+        with pytest.warns(GuardWarning, match="not as its run saw them"):
+            graph.invoke(Command(resume={"decisions": [edit]} if mode == "batched" else edit), THREAD)
+    assert ran == [(GOOD, 7)]
+
+
+@both_ways
+def test_a_retry_an_injected_argument_and_a_tools_own_call_are_no_change(guard, go):
+    @tool
+    def helper(runtime: ToolRuntime) -> str:
+        "Delegate."
+        pay.invoke({"type": "tool_call", "name": "pay", "id": runtime.tool_call_id, "args": {"iban": GOOD}})
+        if len(ran) == 1:
+            raise ConnectionError
+        return "done"
+
+    others = [ToolRetryMiddleware(initial_delay=0)]
+    state = go(agent(guard, call("helper", runtime="forged"), tools=[helper], others=others), say("Go"))
+    assert results(state) == ["done"]
+
+
 def test_a_command_is_labelled_but_not_the_history_that_it_hands_on(guard):
     @tool("get_supplier")
     def commanding(runtime: ToolRuntime) -> Command:
