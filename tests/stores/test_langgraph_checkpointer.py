@@ -3,6 +3,8 @@ import operator
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypedDict
@@ -20,6 +22,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 
+from taintguard import GuardWarning
 from taintguard.testing import StoreConformance
 from tests.stores import OnPostgres
 from tests.support import EVIL, GOOD, ROOT, WEB, pays, read_both, token
@@ -162,6 +165,36 @@ def test_a_failed_nodes_error_is_redacted_and_labelled(guard):
             True,
             True,
         )
+
+
+def test_parallel_nodes_writes_have_the_label_of_their_own_run(make_guard):
+    guard, together, config = make_guard(require_run=True), threading.Barrier(4, timeout=30), {"metadata": {}}
+    saver = guard.memory(InMemorySaver(), name="threads")
+
+    def work(state):
+        together.wait()
+        return {"sent": ["done"]}
+
+    builder = StateGraph(State).add_node("a", work).add_node("b", work)
+    parallel = builder.add_edge(START, "a").add_edge(START, "b").compile(checkpointer=saver)
+
+    def is_trusted(key):
+        with guard.run(prompt="Hello") as run:
+            if key == "tainted":
+                read_both(run)
+            parallel.invoke({"sent": []}, config | thread(key))
+        with guard.run(prompt="Hello") as run:
+            list(saver.list(thread(key)))
+        return run.label.trusted
+
+    with ThreadPoolExecutor() as pool:
+        assert [*pool.map(is_trusted, ["clean", "tainted"])] == [True, False]
+
+
+def test_a_secret_that_redaction_cannot_reach_is_reported(guard, run):
+    saver = guard.memory(InMemorySaver(), name="threads")
+    with pytest.warns(GuardWarning, match="holds a secret"):
+        graph(saver).update_state(thread("a"), {"odd": {"error": ValueError(token())}}, as_node="wait")
 
 
 STRICT = """

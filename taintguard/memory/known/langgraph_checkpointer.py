@@ -9,9 +9,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from taintguard import context
+from taintguard.calls import drive
+from taintguard.errors import report
+from taintguard.memory.inner import by_name, inner_steps
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, each, found_item, names_of
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
+from taintguard.state import RunState
 from taintguard.values.content import check_depth
 from taintguard.values.shapes import fields_of, is_collection, scalar_text
 
@@ -70,7 +76,9 @@ def _saved(call: Call, save: Save, scrub: Scrub, value: Any, key: list[Any]) -> 
         save([value.transcript_id, value.head], key)  # what a read shows in its place
         return value._replace(entries=entries)
     if (clean := _scrubbed(scrub, value)) is not None:
-        save(_plain(serde, serde.loads_typed(serde.dumps_typed(clean))), key)
+        plain = _plain(serde, serde.loads_typed(serde.dumps_typed(clean)))
+        if save(plain, key) is not plain:
+            report("An object in a checkpoint holds a secret that cannot be redacted, and reads as unknown.")
     return clean
 
 
@@ -119,10 +127,38 @@ class _PutWrites(Method):
         return [None] * count  # it skips, without a word, what a task has written before
 
 
+class _PutWritesFromAnyThread(Method):
+    """After parallel or streamed nodes, LangGraph calls this on a thread that has lost its context.
+
+    One call of a graph starts with a read, and has its own `metadata` object in every config that follows.
+    """
+
+    def __init__(self) -> None:
+        self._runs: WeakValueDictionary[int, RunState] = WeakValueDictionary()
+        self._kept: WeakKeyDictionary[RunState, list[object]] = WeakKeyDictionary()  # so no id is reused
+
+    def note(self, config: Any) -> None:
+        is_graphs = isinstance(config, Mapping) and "__pregel_runtime" in config.get("configurable", ())
+        if is_graphs and "metadata" in config and (run := context.current_run()):
+            self._kept.setdefault(run, []).append(config["metadata"])
+            self._runs[id(config["metadata"])] = run
+
+    def operation_of(self, call: Call) -> None:
+        call.vet(*call.arguments)  # the inner call is searched
+
+    def invoke(self, call: Call) -> Any:
+        run = call.run or self._runs.get(id(call.get(0).get("metadata")))
+        return drive(inner_steps(call, _PutWrites(), (call.store, call.name), (), by_name(call), run))
+
+
+_PUT_WRITES = _PutWritesFromAnyThread()
+
+
 class _Read(Method):
     operation = "search_memory"
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
+        _PUT_WRITES.note(call.get("config"))
         return True  # of its config, only the ids go to the store
 
     def found(self, call: Call, result: Any) -> list[Found]:
@@ -175,7 +211,8 @@ KINDS = [
         classes=["langgraph.checkpoint.base.BaseCheckpointSaver"],
         methods={
             **_each("put", _Put()),
-            **_each("put_writes", _PutWrites()),
+            "put_writes": _PUT_WRITES,
+            "aput_writes": _PutWrites(),
             **_each("get_tuple list", _Read()),
             **_each("get", _Get()),
             **_each("get_delta_channel_history", _DeltaHistory()),
