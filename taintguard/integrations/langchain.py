@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
-from taintguard.errors import needs_extra, report
+from taintguard.errors import PolicyError, needs_extra, report
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
@@ -120,7 +120,11 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         return (yield from _ask_model(place, request.messages, work, lambda response: response.result))
 
     def _tool_call(self, given: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Steps:
-        self._expect(given.runtime.tools)
+        try:
+            self._expect(given.runtime.tools)
+        except PolicyError as error:
+            report(f"No tool can run: {error}")  # with `handle_tool_errors`, only the model would be told
+            raise
         conversation, task, agent, _ = yield from self._open()
         call, history = given.tool_call, data.messages_in(given.state)
         # A checkpoint holds a pending call apart from its message, so either may have been edited.

@@ -1,8 +1,10 @@
 """The middleware, against LangChain's own agent, checkpointers and scripted model."""
 
 import asyncio
+import gc
 import sqlite3
-from contextlib import closing
+import threading
+from contextlib import closing, nullcontext
 from itertools import chain, repeat
 from typing import Annotated
 
@@ -27,6 +29,7 @@ from langchain_core.messages import (
     messages_from_dict,
     messages_to_dict,
 )
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -553,6 +556,25 @@ def test_cancellation_passes_through(guard):
     assert ran == [(GOOD, 1)]
 
 
+def test_a_run_that_is_cancelled_as_it_starts_leaves_no_input_behind(guard):
+    async def main():
+        async for _ in agent(guard).astream_events(say("Go")):
+            break
+
+    asyncio.run(main())
+    gc.collect()
+    assert not _watcher.tasks
+
+
+def test_the_input_of_unguarded_code_is_left_alone(guard, caplog):
+    class Mailbox:
+        messages = property(lambda self: ran.append("fetched"))
+
+    for given in (Mailbox(), [threading.Lock()], {"messages": (n for n in [1])}):
+        RunnableLambda(lambda given: None).invoke(given)
+    assert (ran, caplog.text) == ([], "")
+
+
 # Approvals
 
 LARGE = call("pay", iban=GOOD, amount=500)
@@ -660,6 +682,20 @@ def test_an_answer_to_a_tools_own_question_approves_nothing(make_guard, guard, s
     assert ran == []
 
 
+@pytest.mark.parametrize("delegates", [False, True])
+def test_a_streamed_approval_with_a_wrapped_checkpointer_stays_trusted(make_guard, guard, delegates):
+    guard, bare = make_guard('origins."tool:pay".trusted = true' + POLICY), InMemorySaver()
+    saver, turns = guard.memory(bare, name="threads"), [[call("get_supplier"), LARGE], call("deploy")]
+    graph = agent(guard, *turns, checkpointer=None if delegates else saver)
+    if delegates:
+        graph = agent(guard, call("helper", task="Pay"), tools=[as_tool(graph)], checkpointer=saver)
+    for given in (say(f"Pay {GOOD} with {token()}"), answer("approve")):
+        with nullcontext() if delegates else guard.run(prompt=f"Pay {GOOD}"):
+            list(graph.stream(given, THREAD, stream_mode="messages"))
+    assert ran == [(GOOD, 500), "deploy"]
+    assert token() not in repr(vars(bare))
+
+
 def test_a_sub_agent_can_ask(guard, saver):
     graph, state = paused(guard, saver, call("helper", task="Pay"), tools=[as_tool(agent(guard, LARGE))])
     assert question(state)["name"] == "pay"
@@ -705,6 +741,13 @@ def test_without_the_model_node_the_run_is_influenced_but_values_are_traced(guar
     with pytest.warns(GuardWarning, match="unknown"):
         by_hand(guard, *turns, wraps_model=False).invoke(say("Go"))
     assert ran == [(GOOD, 1)]
+
+
+def test_a_policy_that_does_not_fit_is_reported_though_the_tool_node_handles_errors(make_guard, guard):
+    with pytest.warns(GuardWarning) as caught:
+        by_hand(make_guard(POLICY.replace('"iban"', '"account"')), call("pay", iban=GOOD)).invoke(say(GOOD))
+    assert "no parameter 'account'" in str(caught[0].message)
+    assert ran == []
 
 
 def test_calls_that_share_a_task_cannot_ask(guard):

@@ -6,6 +6,7 @@ an interrupt. Only callbacks see the real input, and middleware cannot add one, 
 
 import re
 import secrets
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,7 @@ from langgraph.types import Command
 
 from taintguard.integrations._conversation import Conversation
 from taintguard.integrations._langchain.messages import entries_in, messages_in, plain, words_and_files
+from taintguard.values.shapes import declared_fields
 
 MARK = "taintguard_conversation"  # in the metadata of a model's message, where there is no thread
 _MADE_ID = re.compile(r"langchain-[0-9a-f]{32}")  # so that a mark cannot name a thread
@@ -34,8 +36,11 @@ class Invocation:
     def __init__(self, given: object, caller: "Invocation | None") -> None:
         self._caller = caller
         self._resume = given.resume if isinstance(given, Command) else None
-        self._entries = entries_in(given)
-        self._entries[-1:] = map(copy, self._entries[-1:])  # a node may change it in place
+        # This sees unguarded code's input too, where a `messages` property may do anything.
+        is_data = isinstance(given, dict | list) or declared_fields(given) is not None
+        self._entries = entries_in(given) if is_data else []
+        if self._entries and isinstance(self._entries[-1], BaseMessage | dict):
+            self._entries[-1] = copy(self._entries[-1])  # a node may change it in place
         self._new_id = f"langchain-{secrets.token_hex(16)}"
         self._told: set[Conversation] = set()
 
@@ -94,7 +99,7 @@ class _Watcher(BaseCallbackHandler):
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
 
     def __init__(self) -> None:
-        self.tasks: dict[UUID | None, Task] = {}
+        self.tasks: dict[str, Task] = {}
 
     def on_chain_start(
         self,
@@ -110,15 +115,17 @@ class _Watcher(BaseCallbackHandler):
         if (metadata or {}).get(_TASK) in (None, calling_task):
             invocation = Invocation(inputs, caller)
         else:  # a node or a subgraph, whose input may come from a checkpoint
-            parent = self.tasks.get(parent_run_id)
+            parent = self.tasks.get(str(parent_run_id))
             invocation = parent.invocation if parent else Invocation(None, caller)
-        self.tasks[run_id] = Task(invocation, inputs)
+        self.tasks[str(run_id)] = Task(invocation, inputs)
+        if isinstance(run_id, UUID):  # a run that is cancelled as it starts never reports its end
+            weakref.finalize(run_id, self.tasks.pop, str(run_id), None)
 
     def on_chain_end(self, outputs: object, *, run_id: UUID, **_: Any) -> None:
-        self.tasks.pop(run_id, None)
+        self.tasks.pop(str(run_id), None)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self.tasks.pop(run_id, None)
+        self.tasks.pop(str(run_id), None)
 
 
 _watcher = _Watcher()
@@ -127,7 +134,7 @@ register_configure_hook(ContextVar("taintguard.watcher", default=_watcher), inhe
 
 def current_task() -> Task:
     run_id = getattr(get_config().get("callbacks"), "parent_run_id", None)
-    return _watcher.tasks.get(run_id) or Task(Invocation(None, _calling.get()[0]), None)
+    return _watcher.tasks.get(str(run_id)) or Task(Invocation(None, _calling.get()[0]), None)
 
 
 @contextmanager
