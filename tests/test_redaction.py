@@ -266,3 +266,9 @@ def test_cards_and_national_ids_are_opt_in():
 def test_padding_does_not_hide_a_secret_in_json():
     padding, escaped = " " * 100, token().replace("_", "\\u005f")
     assert Redactor().redact(f'{padding}["{escaped}"]') == f'{padding}["[redacted]"]'
+
+
+def test_a_long_blob_that_holds_a_tokens_shape_by_chance_is_left_whole():
+    blobs = [f"{noise(500)}-{token()}", f"a_{token()}-{noise(500)}"]
+    assert Redactor().redact(blobs) is blobs
+    assert token() not in Redactor().redact(f"{noise(500)} KEY_{token()} {noise(500)}")

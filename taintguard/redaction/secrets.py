@@ -1,6 +1,7 @@
 """Finding secrets in text. RE2 keeps the time linear, whatever an attacker writes."""
 
 import re
+import string
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ _QUOTED = (
 _TEMPLATE = r"\$?\{\{[^{}\n]*\}\}|\$\{[^{}\n]*\}|\$\([^()\n]*\)|<[^<>\n]*>|\[redacted\]"
 _BARE = r"""[^\s"'`=\\{\[](?:[^\s"'`\\]|'[A-Za-z0-9])*|\{\w+\}"""
 _NAME_END = r"""(?:\\?["']|\*\*)?\]?"""
+_URL_SAFE = f"{string.ascii_letters}{string.digits}-_".encode()
+_BLOB_LENGTH = 400  # longer than a name with a token after it
 _PEM_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 _PEM_END = re.compile(rf"-----(?:END|(BEGIN)) {_PEM_LABEL}".encode())
 _PEM_BODY = re.compile(rb"(?:(?:\s|\\[nr])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++")
@@ -47,7 +50,14 @@ def _url_password(match: _Match) -> Span | None:
 def _token(match: _Match) -> Span | None:
     token = _text(match, 1)
     is_mask = len(token) <= 200 and re.fullmatch(r"[\w.-]{0,14}?[xX]{12,}", token)
-    return None if is_mask else match.span(1)
+    return None if is_mask or _is_inside_blob(match.string, match.start(1)) else match.span(1)
+
+
+def _is_inside_blob(data: bytes, at: int) -> bool:
+    """Long URL-safe base64, such as a model's encrypted reasoning, can hold `-sk-` by chance."""
+    before, after = data[max(0, at - _BLOB_LENGTH) : at], data[at : at + _BLOB_LENGTH]
+    outside = len(before.rstrip(_URL_SAFE)) + len(after.lstrip(_URL_SAFE))
+    return before[-1:] in (b"-", b"_") and len(before) + len(after) - outside >= _BLOB_LENGTH
 
 
 def _private_key(match: _Match) -> Span | None:
