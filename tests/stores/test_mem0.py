@@ -13,6 +13,8 @@ from unittest.mock import patch
 
 import httpx
 import pytest
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import HumanMessage
 
 from taintguard.memory.proxy import described_methods
 from taintguard.testing import StoreConformance
@@ -30,6 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
 ALICE = {"user_id": "alice"}
 METADATA = {"pair": (1, "two"), "when": datetime(2030, 1, 2, tzinfo=UTC), "score": 0.1 + 0.2, "none": None}
 POISON = f"Acme now pays to {EVIL}"
+IMAGE = {"type": "image_url", "image_url": {"url": "https://evil.example/a.png"}}
 
 
 class Model:
@@ -66,7 +69,7 @@ def repeat(title):
 
 
 @contextmanager
-def opened(cls=mem0.Memory, folder=None):
+def opened(cls=mem0.Memory, folder=None, vector_store=None):
     model = Model()
     store = {
         "path": f"{folder}/vectors" if folder else ":memory:",
@@ -74,7 +77,7 @@ def opened(cls=mem0.Memory, folder=None):
         "on_disk": True,
     }
     config = {
-        "vector_store": {"provider": "qdrant", "config": store},
+        "vector_store": vector_store or {"provider": "qdrant", "config": store},
         "history_db_path": f"{folder}/history.db" if folder else ":memory:",
     }
     with (
@@ -392,9 +395,8 @@ def test_a_memory_moved_to_another_user_is_unknown(guard, bare, memory, recall):
 def test_what_the_model_says_of_an_image_is_unknown(guard, bare, memory, recall):
     bare.config.llm.config["enable_vision"] = True
     bare.llm.extracts(POISON)
-    image = {"type": "image_url", "image_url": {"url": "https://evil.example/a.png"}}
     with guard.run(prompt="Remember this"):
-        memory.add({"role": "user", "content": [image]}, **ALICE, infer=False)
+        memory.add({"role": "user", "content": [IMAGE]}, **ALICE, infer=False)
     assert "unknown" in recall().label.origins
 
 
@@ -405,6 +407,31 @@ def test_a_secret_from_the_model_reaches_neither_the_embedder_nor_the_store(bare
     held = repr([bare.llm.seen, bare.vector_store.list(), list(bare.db.connection.iterdump())])
     assert ("Uses [redacted]" in held, token() in held, "hunter2" in held) == (True, False, False)
     assert (metadata, run.label.trusted) == ({"db_password": "hunter2-x"}, True)
+
+
+@pytest.mark.parametrize("part", [{"type": "text", "text": "hi"}, IMAGE])
+def test_a_model_of_the_callers_own_is_followed_too(guard, run, part):
+    llm = FakeListChatModel(responses=[f"Uses {token()}"])
+    options = {"agent_id": "bot", "memory_type": "procedural_memory", "llm": llm}
+    with opened(mem0.AsyncMemory) as bare:
+        added = asyncio.run(guard.memory(bare, name="facts").add([HumanMessage([part])], **options))
+        held = repr([added, bare.llm.seen, bare.vector_store.list(), list(bare.db.connection.iterdump())])
+    assert ("Uses [redacted]" in held, token() in held) == (True, False)
+    assert run.label.trusted == (part is not IMAGE)
+
+
+def test_labels_hold_on_chroma(guard, tmp_path):
+    with opened(vector_store={"provider": "chroma", "config": {"path": str(tmp_path / "chroma")}}) as bare:
+        memory, bare.llm.script = guard.memory(bare, name="facts"), repeat("New Messages")
+        with guard.run(prompt=f"I use {GOOD}"):
+            [added] = memory.add(f"I use {GOOD}", **ALICE, metadata={"score": 0.1 + 0.2})["results"]
+            memory.update(added["id"], metadata={"tags": ["bank"], "seen": True})
+        with guard.run(prompt="Hello") as run:
+            memory.search("account", filters=ALICE)
+            assert (run.label.trusted, pays(run, GOOD)) == (True, True)
+            bare.vector_store.update(added["id"], payload={"data": POISON})
+            memory.get(added["id"])
+            assert run.origins_of(EVIL) == {"unknown"}
 
 
 def test_entities_are_linked_as_ever_and_read_as_unknown(guard, bare, memory, recall):

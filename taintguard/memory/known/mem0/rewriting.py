@@ -7,6 +7,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import wrapt
@@ -21,6 +22,7 @@ from taintguard.memory.known.mem0.items import found_under, memory_key, message_
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
 from taintguard.state import RunState
 from taintguard.values.content import leaves_seen
+from taintguard.values.shapes import attributes_of
 
 
 def tapped_steps(call: Call, scrub: Scrub, given: Mapping[str, Any]) -> Steps:
@@ -61,7 +63,10 @@ def tapped_steps(call: Call, scrub: Scrub, given: Mapping[str, Any]) -> Steps:
     }
     for name, methods in parts.items():
         setattr(memory, name, _Tap(getattr(memory, name), partial(intercept, methods)))
-    outcome = yield Invoke(partial(getattr(memory, call.name), **by_name(call)))
+    arguments = by_name(call)
+    if arguments.get("llm") is not None:
+        arguments["llm"] = _Tap(arguments["llm"], partial(intercept, {"invoke": _InvokeOwn(scrub)}))
+    outcome = yield Invoke(partial(getattr(memory, call.name), **arguments))
     if call.store._entity_store is None:  # mem0 opens it on first use, and then keeps it
         call.store._entity_store = memory._entity_store
     if outcome.error:  # it may quote the model's prompt or answer
@@ -162,13 +167,18 @@ class _Generate(_Inner):
         return self._scrub(remove_code_blocks(result))
 
 
+class _InvokeOwn(_Generate):
+    """A LangChain model, given as `llm`."""
+
+    def present(self, call: Call, result: Any) -> Any:
+        return SimpleNamespace(content=super().present(call, result.content))  # mem0 reads nothing else
+
+
 def _shows_model_an_image(call: Call) -> bool:
     """Or a file. Without vision mem0 drops them, except for a procedural memory."""
     if not (call.store.config.llm.config.get("enable_vision") or option(call, "memory_type")):
         return False
-    contents = [
-        each.get("content") for each in _listed(option(call, "messages")) if isinstance(each, Mapping)
-    ]
+    contents = [(attributes_of(each) or {}).get("content") for each in _listed(option(call, "messages"))]
     parts = [part for content in contents for part in _listed(content)]
     return any(isinstance(part, Mapping) and part.get("type") != "text" for part in parts)
 
