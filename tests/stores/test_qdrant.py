@@ -311,10 +311,11 @@ def test_secret_fields_are_masked_in_a_copy(bare, client, run):
     before = given.model_copy(deep=True)
     client.upsert("notes", [given])
     client.set_payload("notes", {"bob": "hunter2-y"}, [given.id], key="passwords")
+    client.set_payload("notes", {"bob": "hunter2-z"}, [given.id], key="passwords.old")
     assert given == before
     assert client.scroll("notes")[0][0].payload == {
         "db_password": "[redacted]",
-        "passwords": {"bob": "[redacted]"},
+        "passwords": {"bob": "[redacted]", "old": {"bob": "[redacted]"}},
     }
     assert run.label.trusted
 

@@ -167,8 +167,10 @@ class NewPayload(Change):
         self._payloads = yield from self._matches(condition, payloads=None in self._path)
 
     def saved(self, save: Save, scrub: Scrub) -> Any:
-        name = next(step for step in reversed(self._path) if isinstance(step, str))
-        [payload] = scrub({name: to_jsonable_python(self.content)}).values()  # its name can mark secrets
+        names = [step for step in self._path if isinstance(step, str)]  # any of them can mark secrets
+        payload = to_jsonable_python(self.content)
+        for name in names:
+            [payload] = scrub({name: payload}).values()
         for its_id, before in self._payloads.items():
             for path in paths_in({"payload": before}, self._path):
                 self._save(save, its_id, [(None, path[:end]) for end in range(2, len(path))])
