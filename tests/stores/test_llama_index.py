@@ -355,10 +355,11 @@ def test_a_summary_is_labelled_only_by_a_wrapped_chat_store(guard):
         lambda wrap: ChatMemoryBuffer.from_defaults(chat_store=wrap(SimpleChatStore())),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Skipping serialization")
+@pytest.mark.filterwarnings("ignore:Skipping serialization", "ignore:is_running called from within a step")
+@pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecationWarning:inspect")  # an agent lists its steps
 def test_labels_pass_from_one_turn_of_an_agent_to_the_next(guard, make):
     memory = make(lambda store: guard.memory(store, name="chats"))
-    agent = ReActAgent(llm=MockLLM(max_tokens=2), streaming=False)
+    agent = ReActAgent(llm=MockLLM(max_tokens=2), streaming=False, initial_state={"step": 1})
 
     async def talk():
         context = Context(agent)
@@ -385,6 +386,27 @@ def test_a_docstore_under_an_index_keeps_labels_on_disk(guard, tmp_path):
     with guard.run(prompt="Pay") as run:
         retriever.retrieve("Acme")
         expect_both_labels(run)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store, a, b: store.get_document(a),
+        lambda store, a, b: store.get_nodes([a]),
+        lambda store, a, b: store.get_node_dict({0: a, 1: b}),
+        lambda store, a, b: store.docs,
+    ],
+)
+def test_a_node_copied_to_another_id_is_unknown(guard, run, read):
+    bare, nodes = SimpleDocumentStore(), [TextNode(text="Acme"), TextNode(text="Bob")]
+    store, (a, b) = guard.memory(bare, name="docs"), [each.id_ for each in nodes]
+    store.add_documents(nodes)
+    read(store, a, b)
+    assert run.label.trusted
+    rows = bare.to_dict()["docstore/data"]
+    rows[a] = rows[b]
+    read(store, a, b)
+    assert "unknown" in run.label.origins
 
 
 def test_every_chunk_of_a_long_document_is_labelled(guard):

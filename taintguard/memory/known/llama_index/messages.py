@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from llama_index.core.llms import ChatMessage
+
 from taintguard.errors import ContentError
 from taintguard.memory.kinds import Scrub
 from taintguard.memory.method import Call, Found, Method, Reading, Save
@@ -24,6 +26,14 @@ def _identity(message: Any) -> object:
         return flatten(as_stored(message)).canonical
     except ContentError:
         return object()
+
+
+def _copied(message: Any) -> Any:
+    """Not a deep copy, which a provider's objects may refuse."""
+    if not isinstance(message, ChatMessage):
+        return message
+    blocks = [block.model_copy() for block in message.blocks]
+    return message.model_copy(update={"blocks": blocks, "additional_kwargs": {**message.additional_kwargs}})
 
 
 def _is_many(given: object) -> bool:
@@ -90,8 +100,8 @@ class ReadMessages(_OnMessages):
         return [Found(each, [Reading(each, key)]) for each in map(as_stored, messages) if each is not None]
 
     def present(self, call: Call, result: Any) -> Any:
-        # SimpleChatStore gives its own list, in which an appended message would be stored unredacted.
-        return list(result) if isinstance(result, list) else result
+        # SimpleChatStore gives its own list and messages, and an agent writes its state into the last one.
+        return list(map(_copied, result)) if isinstance(result, list) else result
 
 
 class NoCopy(Method):
@@ -99,7 +109,8 @@ class NoCopy(Method):
 
     def invoke(self, call: Call) -> Any:
         raise TypeError(
-            f"a copy from {call.name}() would not be guarded; to save it, use to_json() or persist()"
+            f"a copy from {call.name}() would not be guarded; "
+            "to save a wrapped memory or chat store, call its own to_json() or persist()"
         )
 
 

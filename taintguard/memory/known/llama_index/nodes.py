@@ -1,7 +1,7 @@
 """LlamaIndex's docstores, vector stores, indexes and retrievers. A node is an item, bound to its id."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -27,10 +27,14 @@ def _scrubbed(node: Any, scrub: Scrub) -> Any:
     return node if clean is rest else clean.model_copy(update=kept)
 
 
-def _found(entries: Iterable[Any]) -> list[Found]:
-    nodes = [getattr(entry, "node", entry) for entry in entries if entry is not None]  # past a score
-    contents = zip(map(_content, nodes), nodes, strict=True)
-    return [Found(content, [Reading(content, getattr(node, "id_", ""))]) for content, node in contents]
+def _found(entries: Iterable[Any], asked: Collection[str] | None = None) -> list[Found]:
+    """A node whose own id is not one that was `asked` for is a copy."""
+    found = []
+    for entry in entries:
+        if (node := getattr(entry, "node", entry)) is not None:  # past a score
+            content, its_id = _content(node), getattr(node, "id_", "")
+            found.append(Found(content, [Reading(content, its_id)] * (asked is None or its_id in asked)))
+    return found
 
 
 def _strange(ids: Iterable[Any], nodes: Iterable[Any] = ()) -> list[Found]:
@@ -73,9 +77,12 @@ class ReadNodes(Method):
     operation = "search_memory"
 
     def found(self, call: Call, result: Any) -> list[Found]:
+        asked = call.get(0)
         if isinstance(result, dict):
-            result = result.values()
-        return _found(result if is_collection(result) else [result])
+            return [each for place, node in result.items() for each in _found([node], [asked[place]])]
+        if not is_collection(result):
+            return _found([result], [str(asked)])
+        return _found(result, set(map(str, asked)) if is_collection(asked) and asked else None)
 
 
 class AllNodes(ReadNodes):
@@ -87,7 +94,8 @@ class AllNodes(ReadNodes):
         return call.store.docs
 
     def found(self, call: Call, result: Any) -> list[Found]:
-        return super().found(call, result) + _strange(result, result.values())
+        found = [each for its_id, node in result.items() for each in _found([node], [its_id])]
+        return found + _strange(result, result.values())
 
 
 class ReadHash(Method):
@@ -99,6 +107,9 @@ class Retrieve(ReadNodes):
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
         call.change(call.find(0) or 0, scrub)  # it goes to the embedder
         return False
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return _found(result)
 
 
 class QueryVectors(Retrieve):
