@@ -38,7 +38,7 @@ from agents.run_config import ModelInputData
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseFunctionWebSearch
 from openai.types.responses.response_output_item import McpCall
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from taintguard import GuardError, GuardWarning, PolicyError
 from taintguard.integrations.openai_agents import GuardedRunner
@@ -202,9 +202,41 @@ def test_arguments_that_cannot_be_read_neither_run_nor_pause(server):
 
 
 def test_arguments_nested_too_deeply_are_refused(server):
+    server.tools[2].params_json_schema["properties"]["iban"] = {}
     deep = f'{{"iban": {"[" * 150}"{EVIL}"{"]" * 150}, "amount": 1}}'
     [refusal] = outputs(server.run(server.agent(call("pay_invoice", deep))))
     assert "blocked" in refusal
+
+
+class Payee(BaseModel, populate_by_name=True):
+    account: str = Field(EVIL, alias="iban")
+    backups: list["Payee"] = []
+
+
+COERCED = """tools.wire.rules = [
+    { arg = ["force", "floor"], deny = ["true", "7"] },
+    { arg = ["to.iban", "to.backups[].iban"], from = ["user"] },
+]
+"""
+
+
+@pytest.mark.parametrize("is_strict", [True, False])
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_the_sdk_cannot_turn_an_allowed_value_into_a_forbidden_one(serve, is_strict, mode):
+    server = serve(f'mode = "{mode}"\n{COERCED}')
+
+    @function_tool(strict_mode=is_strict)
+    def wire(force: bool = False, floor: int = 0, to: Payee | None = None):
+        server.done.append((force, floor, to and to.model_fields_set))
+
+    bad = [{"force": "yes"}, {"force": 1}, {"floor": "0_7"}, {"to": {"account": EVIL}}, {"to": {}}]
+    bad += [{"to": {"iban": GOOD, "backups": [{"account": EVIL}]}}]
+    honest = [{"force": "false", "floor": "8", "to": None}, {"floor": 9.0, "to": {"iban": GOOD}}]
+    server.run(
+        server.agent([call("wire", each) for each in bad], *(call("wire", h) for h in honest), tools=[wire]),
+        GOOD,
+    )
+    assert server.done[len(bad) * (mode == "observe") :] == [(False, 8, None), (False, 9, {"account"})]
 
 
 def test_an_error_vouches_for_nothing(serve):

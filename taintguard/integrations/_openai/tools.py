@@ -20,10 +20,13 @@ from taintguard.calls import Outcome, Steps, drive_async
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
 from taintguard.integrations._conversations import defaults_in
 from taintguard.integrations._openai.items import call_name, shown_of
+from taintguard.integrations._openai.schemas import as_read
 from taintguard.ledger.pauses import Pause
+from taintguard.policyfile import PolicyFile
 
 _T = TypeVar("_T")
 _NOT_AN_OBJECT = "The call did not run, because its arguments are not a JSON object."
+_OFF_SCHEMA = "The call did not run. Give each argument the name and the type that the tool's schema says."
 _NOT_APPROVED = "The call was refused, because a person has not approved this very call. Tell the user."
 _DISABLED = "The call did not run, because the tool is disabled."
 
@@ -55,9 +58,10 @@ class GuardedTool:
         tool: FunctionTool,
         agent: str,
         conversation: Conversation,
+        policy_file: PolicyFile,
         on_pause: Callable[[str, Pause], None],
     ) -> None:
-        self._original, self._agent = tool, agent
+        self._original, self._agent, self._policy_file = tool, agent, policy_file
         self._conversation, self._on_pause = conversation, on_pause
         self._failed: set[str] = set()
         self.tool = set_function_tool_failure_error_function(copy.copy(tool), self._fail)
@@ -87,13 +91,19 @@ class GuardedTool:
             function_tool=self._original, context=context, error=error
         )
 
-    def _request(self, call_id: str, given: dict[str, Any]) -> Request:
-        name, args = self.tool.qualified_name, defaults_in(self.tool.params_json_schema) | given
+    def _request(self, call_id: str, given: dict[str, Any]) -> Request | None:
+        """None if a rule could judge other values than the tool would get."""
+        name, schema = self.tool.qualified_name, self.tool.params_json_schema
+        if (args := as_read(given, schema)) is None:
+            entry = self._policy_file.refresh().tool(name)
+            if entry.judged(given) and not all(rule.observes for rule in entry.rules):
+                return None
+            args = defaults_in(schema) | given
         return Request(name, call_name(self._agent, call_id, name, given), args, self._agent)
 
     async def _needs_approval(self, context: RunContextWrapper[Any], given: dict[str, Any], id: str) -> bool:
         request = self._request(id, given)
-        if pause := await do(self._conversation.would_pause(request)):
+        if request and (pause := await do(self._conversation.would_pause(request))):
             self._on_pause(request.id, pause)
             return True
         own = await evaluate_function_tool_approval(self._original, context, json.dumps(given), id)
@@ -106,6 +116,8 @@ class GuardedTool:
         if not await evaluate_needs_approval_setting(self.tool.is_enabled, context, context.agent):
             return _refuse(context, _DISABLED)
         conversation, request = self._conversation, self._request(context.tool_call_id, given)
+        if request is None:
+            return _refuse(context, _OFF_SCHEMA)
         suspension = [{"suspended": request.id}]
         invoke, shown = partial(self._run, context, request, given), partial(self._shown, context)
         try:
@@ -138,8 +150,8 @@ class GuardedTool:
         self, context: ToolContext[Any], request: Request, given: dict[str, Any], checked: dict[str, Any]
     ) -> Any:
         """A default is left to the tool, unless it was masked."""
-        passed = {n: value for n, value in checked.items() if n in given or value != request.args[n]}
-        context.tool_arguments = json.dumps(passed)
+        masked = {name: value for name, value in checked.items() if value != request.args[name]}
+        context.tool_arguments = json.dumps(given | masked)
         return self._invoke(context, context.tool_arguments)
 
     def _shown(self, context: ToolContext[Any], outcome: Outcome) -> object:

@@ -86,8 +86,9 @@ class Turn:
 
     def guard(self, agent: Agent[Any], tools: Sequence[Tool]) -> list[Tool]:
         self._vet(agent, tools)
+        policy_file = self._services.policy_file
         guarded = [
-            GuardedTool(tool, agent.name, self._conversation, self._pauses.__setitem__).tool
+            GuardedTool(tool, agent.name, self._conversation, policy_file, self._pauses.__setitem__).tool
             if isinstance(tool, FunctionTool)
             else tool
             for tool in map(GuardedTool.original_of, tools)
