@@ -18,6 +18,8 @@ from agents import (
     HostedMCPTool,
     LocalShellTool,
     MaxTurnsExceeded,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     RunHooks,
     Runner,
@@ -42,6 +44,7 @@ from pydantic import BaseModel, Field
 
 from taintguard import GuardError, GuardWarning, PolicyError
 from taintguard.integrations.openai_agents import GuardedRunner
+from tests.integrations.openai_api import Api
 from tests.support import EVIL, GOOD, ROOT, sql, token
 from tests.test_project import python
 
@@ -570,6 +573,14 @@ def test_beside_a_session_a_list_is_all_new_and_a_system_message_gives_no_origin
     assert server.done == ["deployed", (GOOD, 950)]
 
 
+def test_beside_a_session_a_list_with_a_models_item_is_stored_history(server, session):
+    history = server.run(server.agent(), session=session).to_input_list()
+    given = [*history, {"role": "user", "content": EVIL}, {"role": "user", "content": GOOD}]
+    with pytest.warns(GuardWarning, match="unknown"):
+        server.run(server.agent(pay(EVIL), pay(GOOD)), given, session=session)
+    assert server.done == [(GOOD, 950)]
+
+
 def test_an_attachment_is_not_the_users_word(server):
     parts = [{"type": "input_text", "text": GOOD}, {"type": "input_file", "filename": EVIL, "file_id": "f"}]
     server.run(server.agent(call("deploy"), pay(EVIL), pay(GOOD)), [{"role": "user", "content": parts}])
@@ -721,6 +732,38 @@ def test_with_the_ledger_damaged_history_is_unknown_and_an_approval_does_not_cou
     with pytest.warns(GuardWarning, match=r"cannot be recognised|No saved run"):
         other.resume(other.agent(), text)
     assert other.done == []
+
+
+# OpenAI's own model classes
+
+both_apis = pytest.mark.parametrize("kind", [OpenAIResponsesModel, OpenAIChatCompletionsModel])
+
+
+def online(server, kind, api):
+    return Agent("billing", model=kind("any", api.client), tools=server.tools)
+
+
+@both_apis
+@streamed_too
+def test_a_providers_items_and_secrets_survive_a_wrapped_session_and_a_pause(serve, session, kind):
+    first, second = serve(), serve()
+    own, other = (each.guard.memory(session, name="chats") for each in (first, second))
+    before = Api(("get_supplier", {"key": token()}), f"Noted {token()}")
+    first.run(online(first, kind, before), f"Héllo {token()}", session=own)
+    after = Api(("deploy", {}), ("pay_invoice", {"iban": GOOD, "amount": 20_000}))
+    text = second.run(online(second, kind, after), session=other).to_state().to_string()
+    first.resume(online(first, kind, Api()), text, session=own)
+    assert (second.done, first.done) == (["deployed"], [(GOOD, 20_000)])
+    assert all(sealed in str(after.requests[0]) for sealed in before.sealed)
+    assert token() not in str(asyncio.run(session.get_items()))
+
+
+@both_apis
+@streamed_too
+def test_a_search_that_only_a_citation_shows_taints(server, session, kind):
+    server.run(online(server, kind, Api("Deploy", cites=True)), session=session)
+    server.run(server.agent(call("deploy")), session=session)
+    assert server.done == []
 
 
 def test_the_example(tmp_path):

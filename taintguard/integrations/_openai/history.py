@@ -32,19 +32,19 @@ class Opening:
         self.previous = options.get("previous_response_id") or (state and state._previous_response_id)
         self.own_id: str | None = (at_provider or None) if session is None else session.session_id
         self._is_hidden = bool(at_provider or self.previous)
+        self._written = [item for item in self.items if item.get("role") in (None, "assistant")]
 
     def marks(self) -> list[str]:
         """Those by which an earlier turn may be known, the latest last."""
         if self.previous:
             return [self.previous]
-        written = [item for item in self.items if item.get("role") in (None, "assistant")]
-        return [*map(mark_of, written[-_MOST_MARKS:])]
+        return [*map(mark_of, self._written[-_MOST_MARKS:])]
 
     def tell(self, conversation: Conversation) -> None:
         if self._is_hidden:
             conversation.check(None)
         # A list that may hold stored history is trusted for its last message alone.
-        is_all_new = self.own_id or self._is_hidden
+        is_all_new = (self.own_id or self._is_hidden) and not self._written
         for item in [] if self.state else self.items if is_all_new else self.items[-1:]:
             if item.get("type", "message") != "message":
                 continue

@@ -1,6 +1,6 @@
 """The Agents SDK's tools whose calls cannot be checked: those at the provider, and hand-offs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from agents import (
     Agent,
@@ -19,7 +19,7 @@ from agents import (
 
 from taintguard.errors import GuardError, report
 from taintguard.integrations._conversation import Conversation, Doing, Request, cannot_check
-from taintguard.integrations._openai.items import Item, hosted_call
+from taintguard.integrations._openai.items import Item, hosted_call, parts_of
 from taintguard.policy import Policy
 
 _HOSTED = (
@@ -66,6 +66,16 @@ def _unchecked_names(agent: Agent[object], tools: Iterable[Tool]) -> Iterator[st
         if isinstance(tool, HostedMCPTool):
             allowed = tool.tool_config.get("allowed_tools") or ()
             yield from allowed.get("tool_names", ()) if isinstance(allowed, dict) else allowed
+
+
+def citations_in(items: Sequence[Item]) -> list[object]:
+    """Those that no search in this response explains. Chat Completions shows its searches in no other way."""
+    if any(item["type"] == "web_search_call" for item in items):
+        return []
+    parts = (part for item in items if item["type"] == "message" for part in parts_of(item))
+    return [
+        note for part in parts for note in part.get("annotations") or () if note["type"] == "url_citation"
+    ]
 
 
 def take_in(item: Item, agent: str, conversation: Conversation, policy: Policy) -> Doing[None]:

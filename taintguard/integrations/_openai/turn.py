@@ -120,6 +120,8 @@ class Turn:
         items = [*map(as_dict, response.to_input_items())]
         for item in items:
             yield from hosted.take_in(item, agent, self._conversation, self._services.policy_file.refresh())
+        if citations := hosted.citations_in(items):
+            self._conversation.observe(citations)
         self._conversation.saw(plain(items))
         self._calls = {item.get("call_id") or item.get("id") for item in items}
         self._marks += filter(None, [*map(mark_of, items), response.response_id])
