@@ -86,7 +86,7 @@ class Server:
 
     def run(self, prompt, *steps, how="run_sync", after=None, **options):
         """Sets `output`, and `messages` as another server would read them."""
-        options |= {"model": script(*steps), "message_history": after and after.messages}
+        options = {"model": script(*steps), "message_history": after and after.messages} | options
         if how == "run_sync":
             result = self.agent.run_sync(prompt, **options)
             self.output = result.output

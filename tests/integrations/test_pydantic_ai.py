@@ -26,12 +26,15 @@ from pydantic_ai import (
 )
 from pydantic_ai import messages as m
 from pydantic_ai.capabilities import HandleDeferredToolCalls, NativeTool, ProcessHistory, ReinjectSystemPrompt
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.native_tools import WebSearchTool
+from pydantic_ai.providers.openai import OpenAIProvider
 from typing_extensions import TypedDict
 
 from taintguard import GuardWarning, PolicyError
 from taintguard.integrations.pydantic_ai import GuardCapability
 from tests.integrations import pydantic_ai_support
+from tests.integrations.openai_api import Api
 from tests.integrations.pydantic_ai_support import (
     PAUSABLE,
     POLICY,
@@ -598,3 +601,15 @@ def test_a_cancelled_run_is_saved_and_can_go_on(server):
     with capture_run_messages() as clerk.messages, pytest.raises(asyncio.CancelledError):
         asyncio.run(cancel())
     assert server().run("Go on", call("deploy"), pay(GOOD), after=clerk).done == ["deploy", GOOD]
+
+
+@pytest.mark.parametrize("kind", [OpenAIChatModel, OpenAIResponsesModel])
+@both_ways
+def test_a_providers_parts_stay_known_until_one_cites_a_page(server, kind, how):
+    def online(*steps, **options):
+        return kind("any", provider=OpenAIProvider(openai_client=Api(*steps, **options).client))
+
+    first = server().run(f"Héllo {token()}", model=online(("get_supplier", {})), how=how)
+    second = server().run("Go", model=online(("deploy", {})), how=how, after=first)
+    third = server().run("Search", model=online(cites=True), how=how, after=second)
+    assert (second.done, server().run("Go", call("deploy"), after=third).done) == (["deploy"], [])
