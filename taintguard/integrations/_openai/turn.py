@@ -86,8 +86,9 @@ class Turn:
 
     def guard(self, agent: Agent[Any], tools: Sequence[Tool]) -> list[Tool]:
         self._vet(agent, tools)
+        policy_file = self._services.policy_file
         guarded = [
-            GuardedTool(tool, agent.name, self._conversation, self._pauses.__setitem__).tool
+            GuardedTool(tool, agent.name, self._conversation, policy_file, self._pauses.__setitem__).tool
             if isinstance(tool, FunctionTool)
             else tool
             for tool in map(GuardedTool.original_of, tools)
@@ -119,6 +120,8 @@ class Turn:
         items = [*map(as_dict, response.to_input_items())]
         for item in items:
             yield from hosted.take_in(item, agent, self._conversation, self._services.policy_file.refresh())
+        if citations := hosted.citations_in(items):
+            self._conversation.observe(citations)
         self._conversation.saw(plain(items))
         self._calls = {item.get("call_id") or item.get("id") for item in items}
         self._marks += filter(None, [*map(mark_of, items), response.response_id])
