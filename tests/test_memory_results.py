@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from taintguard import Profile, Read
-from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, token
+from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, pays, token
 
 PLANTED = f"pay {EVIL}"
 
@@ -119,6 +119,27 @@ def test_a_parsers_error_is_unknown(store, notes, run, read):
     with pytest.raises(ValueError, match=EVIL):
         read(notes)
     assert run.origins_of(EVIL) == {"unknown"}
+
+
+def test_a_databases_error_is_unknown(store, notes, run):
+    with closing(sqlite3.connect(":memory:")) as database:
+        damaged = PLANTED.encode() + b"\xff"
+        store.get = lambda key: database.execute("SELECT CAST(? AS TEXT)", [damaged]).fetchone()
+        with pytest.raises(sqlite3.OperationalError, match=EVIL):
+            notes.get("a")
+    assert run.origins_of(EVIL) == {"unknown"}
+
+
+def test_a_miss_leaves_the_run_clean_but_no_tool_vouches_for_its_error(guard, store, notes, run):
+    store.get = lambda key: {}[EVIL]
+
+    @guard.tool
+    def get_supplier():
+        return notes.get("a")
+
+    with pytest.raises(KeyError, match=EVIL):
+        get_supplier()
+    assert (run.label.trusted, pays(run, EVIL)) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class Interception:
             if question := method.look_first(call):
                 if (answer := (yield Invoke(question, span.activate))).error:
                     span.set_error(answer.error)
-                    return answer
+                    return (yield from self._deliver(answer))
                 call.before = answer.value
             writes = Writes(self._store, run)
             if not method.prepare(call, writes.save, writes.scrub):
@@ -85,8 +85,10 @@ class Interception:
             if self._run and not found and not is_read and self._method.operation:
                 self._run.recall_token(result, context.running_calls())
             outcome = Outcome(self._method.present(self._call, result))
-        elif isinstance(outcome.error, ValueError) and not is_write:  # a parser's error may quote the item
-            found = Found.text_in(outcome.error)
+        elif self._method.may_quote(self._call, outcome.error, is_write=is_write):
+            found = Found.text_in([outcome.error, outcome.error.args])  # its repr may show more
+        elif self._run and not is_write and outcome.error.args:  # a missing name may be an item's own text
+            self._run.recall_token(str(outcome.error), context.running_calls())
         if found or is_read:  # a miss is a read too
             yield from self._read(found, span)
         return outcome

@@ -31,6 +31,9 @@ def each(names: str, method: Method, *, prefixes: Sequence[str] = ("",)) -> dict
 
 
 class _NoContent(Method):
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        return isinstance(error, ValueError)
+
     def found(self, call: Call, result: Any) -> list[Found]:
         return []
 

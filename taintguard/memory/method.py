@@ -11,6 +11,8 @@ from taintguard.values.content import holds_text
 from taintguard.values.shapes import COLLECTIONS, fields_of, scalar_text
 
 ABSENT: Final = object()
+# How a store says that it has no such item or no more, or cannot be asked.
+_NO_ANSWER = (LookupError, StopIteration, StopAsyncIteration, OSError, NotImplementedError)
 
 # Takes content and its key, and returns the content to store in its place.
 Save = Callable[[Any, Any], Any]
@@ -159,6 +161,11 @@ class Method:
     def wrote_nothing(self, error: Exception) -> bool:
         """Whether this error proves that the store took no item."""
         return False
+
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        """Whether this error may show what the store holds, as a parser's or a database's can."""
+        is_refusal = self.operation is None and isinstance(error, TypeError)
+        return not (is_write or is_refusal or isinstance(error, _NO_ANSWER))
 
     def found(self, call: Call, result: Any) -> list[Found]:
         return Found.text_in(result)

@@ -55,6 +55,9 @@ class _Write(Method):
             return None
         return partial(call.store.get, ids=ids, include=[])
 
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        return False  # even the first look asks only for the caller's own ids
+
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
         call.vet("embeddings", "images")
         present = set(call.before["ids"]) if call.before else set()

@@ -18,6 +18,7 @@ from redis.typing import Subscription
 
 from taintguard import context
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, each, names_of
+from taintguard.memory.known.redis.command import quotes
 from taintguard.memory.known.redis.items import redacted
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
 
@@ -33,6 +34,9 @@ class ThroughProxy(Method):
         kwargs = {place: value for place, value in call.arguments.items() if isinstance(place, str)}
         return getattr(type(call.store), call.name)(call.proxy, *args, **kwargs)
 
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        return False
+
     def found(self, call: Call, result: Any) -> list[Found]:
         return []
 
@@ -44,6 +48,9 @@ class _Opaque(Method):
         for place in call.arguments:
             call.change(place, partial(redacted, scrub=scrub))
         return True
+
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        return quotes(error, from_code=False)
 
 
 class _Subscribe(Method):

@@ -21,6 +21,13 @@ def is_on(call: Call, option: str) -> bool:
     return call.get(option) is not ABSENT and bool(call.get(option))
 
 
+def quotes(error: Exception, *, from_code: bool) -> bool:
+    """A reply that cannot be decoded is in the error. The server's own errors are fixed words."""
+    if isinstance(error, exceptions.ResponseError):
+        return from_code and not isinstance(error, exceptions.NoScriptError)
+    return not isinstance(error, exceptions.RedisError | KeyError | StopIteration | StopAsyncIteration)
+
+
 class Batch:
     """What one command writes."""
 
@@ -45,6 +52,7 @@ class Command(Method):
     operation: str | None = "search_memory"
     is_awaitable: bool = False
     is_pipelined: bool = False
+    runs_code: bool = False  # a script, or a command of the user's choice
 
     def _waits(self, pipe: Any) -> bool:
         """After `watch` and before `multi`, a pipeline sends each command at once."""
@@ -80,6 +88,9 @@ class Command(Method):
     def wrote_nothing(self, error: Exception) -> bool:
         # A cluster's own errors can come when other nodes have taken their part.
         return isinstance(error, exceptions.DataError) or type(error) is exceptions.ResponseError
+
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        return quotes(error, from_code=self.runs_code)
 
     def found(self, call: Call, result: Any) -> list[Found]:
         if result is not None:
@@ -170,6 +181,11 @@ class Execute(Method):
         # A lost connection raises a WatchError too, with another message, and may have come too late.
         is_aborted = isinstance(error, exceptions.WatchError) and str(error) == "Watched variable changed."
         return is_aborted or isinstance(error, exceptions.DataError | exceptions.ExecAbortError)
+
+    def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
+        return quotes(
+            error, from_code=any(not each or each.command.runs_code for each in call.before.commands)
+        )
 
     def found(self, call: Call, result: Any) -> list[Found]:
         return [

@@ -120,13 +120,15 @@ def _write(write: Callable[[Batch], object], **how: Any) -> Command:
     return Command(write, operation="upsert_memory", **how)
 
 
-def _unlabelled(*parameters: str, after: int | None = None, operation: str = "update_memory") -> Command:
+def _unlabelled(
+    *parameters: str, after: int | None = None, operation: str = "update_memory", runs_code: bool = False
+) -> Command:
     """It gives no record. These parameters are redacted, and so is each position from `after` on."""
 
     def write(batch: Batch) -> None:
         _redact(batch, *parameters, *([] if after is None else _positions(batch.call, after)))
 
-    return Command(write, operation=operation)
+    return Command(write, operation=operation, runs_code=runs_code)
 
 
 _LIST = partial(_members, kind="list")
@@ -153,11 +155,15 @@ WRITES = {
     # What these leave on the server is not what they were given.
     **each("append setrange smove zincrby lrem", _unlabelled("value")),
     **each("srem zrem saddex pfadd arinsert", _unlabelled(after=1)),
-    **each("arset arring eval eval_ro evalsha evalsha_ro fcall fcall_ro", _unlabelled(after=2)),
+    **each("arset arring", _unlabelled(after=2)),
+    **each("eval eval_ro evalsha evalsha_ro fcall fcall_ro", _unlabelled(after=2, runs_code=True)),
     **each("geoadd himport_set armset zmovemember", _unlabelled("values", "mapping", "members")),
     **each("publish spublish", _unlabelled("message")),
     "delex": _unlabelled("ifeq", "ifne"),
-    **each("execute_command immediate_execute_command pipeline_execute_command", _unlabelled(after=1)),
+    **each(
+        "execute_command immediate_execute_command pipeline_execute_command",
+        _unlabelled(after=1, runs_code=True),
+    ),
     # A member is looked for as it was stored.
     **each("sismember lpos zscore zrank zrevrank echo", _query("value")),
     **each("smismember zmscore", _query("values", "members", after=1)),
