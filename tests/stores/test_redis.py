@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import json
 import pickle
 import subprocess
 import threading
@@ -19,6 +20,7 @@ from tests.servers import free_port, program
 from tests.support import EVIL, GOOD, WEB, pays, read_both, token
 
 TEXT = f"Was {GOOD}, now {EVIL}"
+QUOTING = "return redis.error_reply('ERR ' .. redis.call('getrange', 'k', 0, -2))"
 DIALECTS = {
     "resp2": {"protocol": 2},
     "resp3-text": {"protocol": 3, "decode_responses": True},
@@ -475,12 +477,84 @@ def test_a_name_can_mark_a_secret(notes, bare, run):
     assert (fields["password"], run.label.trusted) == ("hunter2", True)
 
 
-def test_a_member_is_found_as_it_was_stored_and_a_key_is_never_changed(notes, bare, run):
-    notes.sadd("s", text := f"Use {token()}")
-    assert (notes.sismember("s", text), notes.srem("s", text)) == (1, 1)
-    with pytest.warns(GuardWarning, match="a key holds a secret"):
-        notes.set(text, "x")
-    assert bare.keys() == [text.encode()]
+@pytest.mark.parametrize(
+    "match",
+    [
+        lambda r, text: r.sismember("set", text),
+        lambda r, text: r.smismember("set", ["other", text]),
+        lambda r, text: r.srem("set", "other", text),
+        lambda r, text: r.pipeline().smove("set", "other", text).execute(),
+        lambda r, text: r.zscore("zset", text),
+        lambda r, text: r.zincrby("zset", 1, text),
+        lambda r, text: r.lrem("list", 0, value=text),
+        lambda r, text: r.linsert("list", "before", text, "new"),
+        lambda r, text: r.set("string", "new", ifeq=text),
+    ],
+)
+def test_one_secret_never_matches_another(notes, bare, run, match):
+    text = f"Use {token()}"
+    notes.pipeline().sadd("set", text).zadd("zset", {text: 1}).rpush("list", text).execute()
+    before = {key: bare.dump(key) for key in bare.scan_iter()}
+    with pytest.raises(ContentError, match="would match any other"):
+        match(notes, text[:-4] + "0000")
+    assert {key: bare.dump(key) for key in bare.scan_iter()} == before
+    assert notes.lrem("list", 0, notes.lindex("list", 0)) == 1
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda r, key: r.set(key, "x"),
+        lambda r, key: r.execute_command("SET", key, "x"),
+        lambda r, key: r.eval("redis.call('set', KEYS[1], 'x')", 1, key),
+        lambda r, key: r.register_script("redis.call('set', KEYS[1], 'x')")([key]),
+        lambda r, key: r.json().execute_command("SET", key, "x"),
+    ],
+)
+def test_a_key_is_never_changed(notes, bare, run, write):
+    with pytest.warns(GuardWarning, match="holds a secret"):
+        write(notes, key := f"session:{token()}")
+    assert bare.keys() == [key.encode()]
+
+
+def test_a_modules_key_is_never_changed(notes, run):
+    with (
+        pytest.warns(GuardWarning, match="holds a secret"),
+        pytest.raises(redis.ResponseError, match=token()),
+    ):
+        notes.json().get(f"session:{token()}")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda r: r.getset("k", "new"),
+        lambda r: r.pipeline().set("other", "x").get("k").execute(),
+        lambda r: r.eval(QUOTING, 0),
+        lambda r: r.register_script(QUOTING)(),
+        lambda r: r.pipeline().set("other", "x").eval(QUOTING, 0).execute(),
+    ],
+)
+def test_an_error_that_quotes_a_value_is_unknown(guard, redis_url, bare, run, read):
+    bare.set("k", f"Pay {EVIL} ".encode() + b"\xff")
+    client = redis.from_url(redis_url, decode_responses=True)
+    with client, pytest.raises((UnicodeDecodeError, redis.ResponseError)):
+        read(guard.memory(client, name="notes"))
+    assert run.origins_of(EVIL) == {"unknown"}
+
+
+def test_ordinary_use_leaves_a_run_clean(notes, run):
+    with notes.lock("lock", timeout=5), redis.lock.Lock(notes, "other", timeout=5):
+        for turn in range(4):
+            notes.pipeline().rpush("chat", json.dumps({"turn": turn, "text": "é"})).incr("turns").execute()
+            notes.ltrim("chat", -2, -1)
+            notes.expire("chat", 60)
+    assert [json.loads(each)["turn"] for each in notes.lrange("chat", 0, -1)] == [2, 3]
+    assert (notes.incrby("turns", 0), notes.ttl("chat") > 0) == (4, True)
+    for mistake in (lambda: notes.get("chat"), lambda: notes.pipeline().get("chat").execute()):
+        with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
+            mistake()
+    assert run.label.trusted
 
 
 def test_binary_values_survive(guard, notes, bare, seen):

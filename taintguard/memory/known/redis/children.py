@@ -45,9 +45,11 @@ class _Opaque(Method):
     operation = "update_memory"
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
-        for place in call.arguments:
+        first = call.find(0)
+        key = first if first in map(call.find, ["name", "key", "keys"]) else None  # two must not become one
+        for place in call.arguments.keys() - {1 if call.name == "execute_command" else key}:
             call.change(place, partial(redacted, scrub=scrub))
-        return True
+        return False
 
     def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
         return quotes(error, from_code=False)

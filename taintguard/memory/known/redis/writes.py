@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from taintguard.errors import ContentError
 from taintguard.memory.kinds import each
 from taintguard.memory.known.redis import reads
 from taintguard.memory.known.redis.command import Batch, Command, is_on
@@ -25,7 +26,7 @@ def _string(batch: Batch, name: Any, value: Any) -> Any:
 
 def _one_string(batch: Batch) -> None:
     batch.call.change("value", partial(_string, batch, batch.call.get(0)))
-    _redact(batch, "ifeq", "ifne")
+    _compared(batch, "ifeq", "ifne")
 
 
 def _strings(batch: Batch) -> None:
@@ -66,7 +67,7 @@ def _members(batch: Batch, kind: str, parameters: tuple[str, ...] = ()) -> None:
 
 def _inserted(batch: Batch) -> None:
     _members(batch, "list", ("value",))
-    _redact(batch, "refvalue")
+    _compared(batch, "refvalue")
 
 
 def _scored(batch: Batch) -> None:
@@ -77,13 +78,30 @@ def _entry(batch: Batch) -> None:
     batch.call.change("fields", partial(_member, batch, "stream"))
 
 
-def _positions(call: Call, first: int) -> list[int | str]:
-    return [place for place in call.arguments if isinstance(place, int) and place >= first]
+def _positions(call: Call, first: int | None) -> list[int | str]:
+    return (
+        []
+        if first is None
+        else [place for place in call.arguments if isinstance(place, int) and place >= first]
+    )
 
 
 def _redact(batch: Batch, *parameters: int | str) -> None:
     for parameter in parameters:
         batch.call.change(parameter, partial(redacted, scrub=batch.scrub))
+
+
+def _compared(batch: Batch, *parameters: int | str) -> None:
+    def refuse_secret(value: Any) -> Any:
+        if redacted(value, batch.scrub) is not value:
+            raise ContentError(
+                f"{batch.call.name}() cannot look for a secret: they are stored redacted, so it would match "
+                "any other. Keep tokens on a client that is not wrapped."
+            )
+        return value
+
+    for parameter in parameters:
+        batch.call.change(parameter, refuse_secret)
 
 
 def _set_took(call: Call, reply: Any) -> bool | None:
@@ -120,19 +138,30 @@ def _write(write: Callable[[Batch], object], **how: Any) -> Command:
     return Command(write, operation="upsert_memory", **how)
 
 
-def _unlabelled(
-    *parameters: str, after: int | None = None, operation: str = "update_memory", runs_code: bool = False
-) -> Command:
+def _unlabelled(*parameters: str, after: int | None = None, runs_code: bool = False) -> Command:
     """It gives no record. These parameters are redacted, and so is each position from `after` on."""
 
     def write(batch: Batch) -> None:
-        _redact(batch, *parameters, *([] if after is None else _positions(batch.call, after)))
+        _redact(batch, *parameters, *_positions(batch.call, after))
 
-    return Command(write, operation=operation, runs_code=runs_code)
+    return Command(write, operation="update_memory", runs_code=runs_code)
+
+
+def _script(batch: Batch) -> None:
+    """Its keys come first, and stay as they are."""
+    count = scalar_text(batch.call.get(1)) or ""
+    _redact(batch, *_positions(batch.call, 2 + (int(count) if count.isdecimal() else 0)))
+
+
+def _matching(*parameters: str, after: int | None = None, operation: str = "update_memory") -> Command:
+    def write(batch: Batch) -> None:
+        _compared(batch, *parameters, *_positions(batch.call, after))
+
+    return Command(write, operation=operation)
 
 
 _LIST = partial(_members, kind="list")
-_query = partial(_unlabelled, operation="search_memory")
+_query = partial(_matching, operation="search_memory")
 WRITES = {
     "set": _write(
         _one_string,
@@ -153,18 +182,22 @@ WRITES = {
     "zadd": _write(_scored, took=_zadd_took),
     "xadd": _write(_entry, took=lambda call, reply: reply is not None, read=reads.nothing),
     # What these leave on the server is not what they were given.
-    **each("append setrange smove zincrby lrem", _unlabelled("value")),
-    **each("srem zrem saddex pfadd arinsert", _unlabelled(after=1)),
+    **each("append setrange echo", _unlabelled("value")),
+    **each("saddex pfadd arinsert", _unlabelled(after=1)),
     **each("arset arring", _unlabelled(after=2)),
-    **each("eval eval_ro evalsha evalsha_ro fcall fcall_ro", _unlabelled(after=2, runs_code=True)),
-    **each("geoadd himport_set armset zmovemember", _unlabelled("values", "mapping", "members")),
+    **each("geoadd himport_set armset", _unlabelled("values", "mapping")),
     **each("publish spublish", _unlabelled("message")),
-    "delex": _unlabelled("ifeq", "ifne"),
+    **each(
+        "eval eval_ro evalsha evalsha_ro fcall fcall_ro",
+        Command(_script, operation="update_memory", runs_code=True),
+    ),
     **each(
         "execute_command immediate_execute_command pipeline_execute_command",
-        _unlabelled(after=1, runs_code=True),
+        _unlabelled(after=2, runs_code=True),
     ),
-    # A member is looked for as it was stored.
-    **each("sismember lpos zscore zrank zrevrank echo", _query("value")),
+    # These compare what they are given with what is stored.
+    **each("smove zincrby lrem zmovemember delex", _matching("value", "members", "ifeq", "ifne")),
+    **each("srem zrem", _matching(after=1)),
+    **each("sismember lpos zscore zrank zrevrank", _query("value")),
     **each("smismember zmscore", _query("values", "members", after=1)),
 }
