@@ -185,3 +185,28 @@ def test_a_secret_field_is_masked_and_a_secret_filter_is_reported(bare, notes, r
     assert bare.get("a")["metadatas"] == [{"db_password": "[redacted]"}]
     with pytest.warns(GuardWarning, match="holds a secret"):
         notes.delete(where_document={"$contains": token()})
+
+
+def test_housekeeping_leaves_a_run_clean(guard, client, notes, run):
+    notes.add(["a", "b"], documents=["text", "more"])
+    assert (notes.delete("a"), notes.name in f"{notes}") == ({"deleted": 1}, True)
+    with pytest.raises(chromadb.errors.DuplicateIDError):
+        notes.add(["c", "c"], documents=["text", "more"])
+    with pytest.raises(chromadb.errors.NotFoundError):
+        guard.memory(client, name="notes").get_collection("missing")
+    assert run.label.trusted
+
+
+def test_a_schema_shows_the_names_of_fields_so_it_is_unknown(guard, client, bare, run):
+    bare.add("a", documents="text", metadatas={f"Pay {EVIL}": 1})
+    assert EVIL in repr(guard.memory(client, name="notes").get_collection(bare.name).schema)
+    assert run.origins_of(EVIL) == {"unknown"}
+
+
+@pytest.mark.parametrize("shape", [lambda search: search, lambda search: [search]])
+def test_the_text_of_a_search_is_redacted_before_the_embedder(guard, client, run, shape):
+    bare = client.create_collection(uuid.uuid4().hex, embedding_function=(embedder := Embedder()))
+    search = chromadb.Search().rank(chromadb.Knn(query=f"Who has {token()}") * 2)
+    with pytest.raises(NotImplementedError):  # only Chroma Cloud goes on from there
+        guard.memory(bare, name="notes").search(shape(search))
+    assert (embedder.texts, token() in repr(search.to_dict())) == (["Who has [redacted]"], True)

@@ -15,8 +15,7 @@ from taintguard.memory.kinds import (
     save_fields,
 )
 from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Save
-from taintguard.values.content import holds_text
-from taintguard.values.shapes import declared_fields, is_collection
+from taintguard.values.shapes import is_collection
 
 _TEXTS = ("documents", "uris")
 _COLUMNS = ("ids", *_TEXTS, "metadatas")
@@ -30,13 +29,6 @@ def _rounded(number: float) -> float:
 
 def _key(call: Call, its_id: Any) -> list[Any]:
     return [call.store.tenant, call.store.database, call.store.name, its_id]
-
-
-def _labelled(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """All but sparse vectors of bare numbers, which lose precision."""
-    return {
-        name: value for name, value in metadata.items() if not declared_fields(value) or holds_text(value)
-    }
 
 
 def _entries(column: Any) -> list[Any]:
@@ -76,9 +68,7 @@ class _Write(Method):
                 return scrub(entry)
             if not isinstance(entry, Mapping):
                 return save(entry, [*key, name])
-            labelled = _labelled(entry)
-            vectors = {field: value for field, value in entry.items() if field not in labelled}
-            return vectors | save_fields(labelled, [*key, name], save, scrub)
+            return save_fields(entry, [*key, name], save, scrub)
 
         for name in _COLUMNS[1:]:
             call.change(name, partial(saved, name))
@@ -95,6 +85,7 @@ class _Read(Method):
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
         call.change("query_texts", scrub)  # they go to the embedder
+        call.change("searches", partial(_scrubbed_search, scrub=scrub))
         call.vet("query_embeddings", "query_images", "include")
         return False
 
@@ -106,13 +97,30 @@ class _Read(Method):
         return found + Found.text_in(others)
 
 
+def _scrubbed_search(search: Any, scrub: Scrub) -> Any:
+    if isinstance(search, list):
+        return [_scrubbed_search(one, scrub) for one in search]
+    return search.rank(scrub(search._rank))  # a copy
+
+
+class _Delete(Method):
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return []  # a count
+
+
+class _Str(Method):
+    def found(self, call: Call, result: Any) -> list[Found]:
+        _ = call.proxy.name  # it shows only that, so it counts as reading it
+        return []
+
+
 def _rows(call: Call, table: dict[str, Any]) -> Iterator[Found]:
     table = {name: column for name, column in table.items() if column is not None}
     for cells in zip(*table.values(), strict=True):
         row = dict(zip(table, cells, strict=True))
         key = _key(call, row["ids"])
         found = found_fields({name: row.get(name) for name in _TEXTS}, key)
-        found += found_fields(_labelled(row.get("metadatas") or {}), [*key, "metadatas"])
+        found += found_fields(row.get("metadatas") or {}, [*key, "metadatas"])
         yield from found or [found_item("", key)]
 
 
@@ -142,9 +150,11 @@ KINDS = [
             **each("query search", _Read(is_nested=True)),
             "modify": Scrubbed("metadata"),
             **each("count fork fork_count get_indexing_status detach_function", NO_CONTENT),
-            **each("delete get_model attach_function get_attached_function", UNDESCRIBED),
+            "delete": _Delete(),
+            "__str__": _Str(),
+            **each("get_model attach_function get_attached_function", UNDESCRIBED),
         },
         floats=_rounded,
-        settings=["configuration", "configuration_json", "schema"],
+        settings=["configuration", "configuration_json"],
     ),
 ]
