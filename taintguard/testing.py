@@ -5,10 +5,12 @@ import contextvars
 import inspect
 import secrets
 import tempfile
+import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from typing import Any
 
+from taintguard.errors import GuardWarning
 from taintguard.guard import Guard
 from taintguard.labels import UNKNOWN
 from taintguard.memory import Profile
@@ -42,6 +44,13 @@ class StoreConformance:
 
     profile: Profile | None = None
     other_methods: Collection[str] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # With nothing to try, it would pass and prove nothing.
+        name = "test_a_write_that_wrote_nothing_changes_no_label"
+        has_noop = any(each.partition("_")[0] == "noop" for each in dir(cls))
+        setattr(cls, name, (getattr(cls, name) or getattr(StoreConformance, name)) if has_noop else None)
 
     def open(self) -> AbstractContextManager[Any] | AbstractAsyncContextManager[Any]:
         """A sync or async context manager that gives an empty store, not wrapped."""
@@ -103,8 +112,11 @@ class StoreConformance:
                     trial.do(way, trial.written, _KEY, secret)
                 for way in self._ways("search"):
                     trial.do(way, trial.written, f"Who has {secret}")
-            held = repr([trial.do(self.exposed, trial.bare), trial.do(trial.reader, trial.bare, _KEY)])
+            exposed = trial.do(self.exposed, trial.bare)
+            held = repr([exposed, trial.do(trial.reader, trial.bare, _KEY)])
             trial.expect(_GOOD in held and secret not in held, "a secret got through, or the item did not")
+            shows_query = "Who has" in held or exposed is None or not self._ways("search")
+            trial.expect(shows_query, "exposed() does not show what search() gave the embedder")
 
     def test_no_method_escapes(self) -> None:
         with (
@@ -148,7 +160,8 @@ class _Trial:
     @contextmanager
     def of(cls, suite: StoreConformance, writer: _Way, reader: _Way) -> Iterator["_Trial"]:
         trial = cls(suite, writer, reader)
-        with trial._loop:
+        with trial._loop, warnings.catch_warnings():
+            warnings.simplefilter("error", GuardWarning)  # such as for a secret that goes by unredacted
             try:
                 trial._open()
                 yield trial

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from taintguard import Profile, Read, Write
+from taintguard import GuardWarning, Profile, Read, Write
 from taintguard.testing import StoreConformance
 
 
@@ -65,7 +65,17 @@ class WriteOnce(Diary):
             "a_write_that_wrote_nothing_changes_no_label",
             "changed",
         ),
-        ({"profile": None}, "no_secret_reaches_the_store_or_its_embedder", "a secret got through"),
+        (
+            {"write": lambda self, store, key, text: store.__wrapped__.remember(key, text)},
+            "no_secret_reaches_the_store_or_its_embedder",
+            "a secret got through",
+        ),
+        ({"profile": None}, "no_secret_reaches_the_store_or_its_embedder", "goes to the store unredacted"),
+        (
+            {"search": lambda self, store, text: None, "exposed": lambda self, store: []},
+            "no_secret_reaches_the_store_or_its_embedder",
+            "does not show what search",
+        ),
         (
             {"read": lambda self, store, key: getattr(store, "__wrapped__", store).pages},
             "an_edit_behind_the_wrapper_reads_as_unknown",
@@ -74,5 +84,9 @@ class WriteOnce(Diary):
     ],
 )
 def test_each_check_can_fail(flaw, test, problem):
-    with pytest.raises(AssertionError, match=problem):
+    with pytest.raises((AssertionError, GuardWarning), match=problem):
         getattr(type("Flawed", (TestDiary,), flaw)(), f"test_{test}")()
+
+
+def test_a_check_that_has_nothing_to_try_is_not_counted_as_passed():
+    assert TestDiary.test_a_write_that_wrote_nothing_changes_no_label is None
