@@ -38,13 +38,19 @@ class Family(HeldAcrossForks):
         super().__init__()
         # What limits per run are counted for. None for the stand-in run of a call made outside any.
         self.run_id = run_id
-        self.has_counted = False  # until then, a saved run's id may take its place
+        self.has_counted = False  # until then, `count_as` may change that
         self.principal = principal
         self.knowledge = Knowledge()
         self.recalled: list[Recalled] = []
         self.journal: list[tuple[Entry, object]] = []  # each with the saved run that it came from, if any
         self.saved: dict[str, Any] = {}  # the `SavedRun`s that it follows, by id
         self._logs: defaultdict[int, Supplied] = defaultdict(Supplied)
+
+    def count_as(self, run_id: str | None) -> None:
+        """Go on with another run's counts, unless it has some already."""
+        with self.lock:
+            if self.run_id and not self.has_counted:
+                self.run_id, self.has_counted = run_id, True
 
     def passes(self, leaves: Sequence[str] | None, log: int = INFLUENCED) -> None:
         if leaves is None or leaves:

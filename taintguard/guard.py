@@ -239,7 +239,7 @@ class Guard:
             limits=_limits(tools) + (sent.limits if sent else []),
         )
         if sent and state.outermost is state:
-            state.family.run_id = sent.counted_as
+            state.family.count_as(sent.counted_as)
         carriers.take_in(state, arrival)
         return Run(state)
 

@@ -36,6 +36,8 @@ def resume(
         session=head.session,
         limits=head.limits + limits,
     )
+    if head.counted_as:
+        run.family.count_as(head.counted_as)
     saved = SavedRun.of(run, saved_id)
     saved.follow(deadline)
     take_history(run, history, is_loaded=saved.is_loaded)
@@ -51,7 +53,6 @@ class SavedRun:
     """It only grows: what any process adds, the others take in, so none can make the run cleaner."""
 
     def __init__(self, run: RunState, saved_id: str) -> None:
-        self._id = saved_id
         self._name = _name(saved_id, run.family.principal)
         self._run = run.outermost
         self._runs = run.services.ledger.runs
@@ -76,10 +77,7 @@ class SavedRun:
 
     def follow(self, deadline: float) -> None:
         """Take in what was saved. After a fault, the caller's check of the history finds what is missing."""
-        family = self._run.family
-        with family.lock:
-            if not family.has_counted and family.run_id:
-                family.run_id, family.has_counted = self._id, True
+        self._run.family.count_as(self._name)  # until the head names another
         try:
             with self._turn(deadline):
                 self._load(deadline)
@@ -97,7 +95,7 @@ class SavedRun:
                 if label and label != self._label_saved:
                     known = self._label_saved.origins if self._label_saved else frozenset()
                     entries.append(Labelled(label.trusted, label.internal, label.origins - known))
-                head = self._head or Head(run.agent, run.session, run.tool_lists())
+                head = self._head or Head(run.agent, run.session, run.tool_lists(), run.family.run_id)
                 if entries or not self._head:
                     if not (new := self._runs.append(self._name, head, journal.encode(entries), deadline)):
                         continue
@@ -115,6 +113,8 @@ class SavedRun:
             self._start_again()
         entries = [entry for segment in segments for entry in journal.decode(segment)]
         with self._run.family.lock:
+            if head and head.counted_as and self._run.family.run_id == self._name:
+                self._run.family.run_id = head.counted_as
             for entry in entries:
                 self._replay(entry)
         self._head = head

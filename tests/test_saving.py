@@ -171,3 +171,18 @@ def test_misuse(guard):
         guard.resume("chat", history="Hi")
     with guard.run(), pytest.raises(GuardError, match="outside any other"):
         guard.resume("chat", history=[])
+
+
+def test_an_id_that_another_chooses_does_not_use_up_a_runs_limits(make_guard):
+    guard = make_guard('tools.book.rules = [{ calls = 1, per = "run" }]')
+    runs = [guard.resume("chat", history=[], principal="ann"), guard.run(principal="ann")]
+    for saved_id in ("chat", runs[1].id):
+        guard.resume(saved_id, history=[], principal="bob").record("book", {}, None)
+    assert [run.check("book", {}).verdict for run in runs] == ["allow", "allow"]
+
+
+def test_a_received_run_is_resumed_with_its_senders_counts(make_guard):
+    guard = make_guard('tools.book.rules = [{ calls = 1, per = "run" }]')
+    received = guard.receive("go", carrier=guard.run(prompt="Hi").send("go"))
+    received.record("book", {}, None)
+    assert guard.resume(received.save()).check("book", {}).verdict == "block"

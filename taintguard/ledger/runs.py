@@ -17,6 +17,7 @@ class Head(msgspec.Struct, frozen=True):
     agent: str | None
     session: str | None
     limits: list[list[str]]  # lists of tools, of which a tool must be in each
+    counted_as: str | None = None  # for limits per run
     chain: str = msgspec.field(default_factory=secrets.token_hex)
     segments: int = 0
     expires_at: int = 0

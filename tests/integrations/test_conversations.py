@@ -17,8 +17,8 @@ def do(doing):
     return drive(steps())
 
 
-def opened(guard):
-    conversation = Conversations(guard).get("chat", "ann")
+def opened(guard, name="chat", principal="ann"):
+    conversation = Conversations(guard).get(name, principal)
     do(conversation.load())
     return conversation
 
@@ -84,3 +84,20 @@ def test_start_up_checks(guard):
     ):
         conversations.expect({"send": None, "\x1b[2J": None, "fetch_page": {"properties": {"url": {}}}})
     conversations.expect({"send": None})
+
+
+def test_a_conversation_in_a_received_run_counts_with_the_sender(make_guard):
+    guard = make_guard('tools.book.rules = [{ calls = 1, per = "run" }]')
+    sender, outcomes = guard.run(prompt="Hi", principal="ann"), []
+    for name in ("first", "second"):
+        with guard.receive("go", carrier=sender.send("go")):
+            outcomes.append(call(opened(guard, name), "book"))
+    outcomes.append(call(opened(guard, "first"), "book"))
+    assert list(map(type, outcomes)) == [Ran, Refused, Refused]
+
+
+def test_a_run_keeps_the_counts_of_a_conversation_in_it(make_guard):
+    guard = make_guard('tools.book.rules = [{ calls = 1, per = "run" }]')
+    with guard.run(principal="ann") as run:
+        assert isinstance(call(opened(guard), "book"), Ran)
+    assert guard.resume(run.save(), principal="ann").check("book", {}).verdict == "block"
