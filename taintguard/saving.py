@@ -58,6 +58,7 @@ class SavedRun:
         self._runs = run.services.ledger.runs
         self._lock = threading.Lock()
         self._head: Head | None = None  # as far as the run has taken it in
+        self._is_behind = False  # perhaps: it could not be read
         self._start_again()
 
     @classmethod
@@ -73,7 +74,7 @@ class SavedRun:
 
     @property
     def is_loaded(self) -> bool:
-        return self._head is not None
+        return self._head is not None and not self._is_behind
 
     def follow(self, deadline: float) -> None:
         """Take in what was saved. After a fault, the caller's check of the history finds what is missing."""
@@ -82,6 +83,7 @@ class SavedRun:
             with self._turn(deadline):
                 self._load(deadline)
         except LedgerError as error:
+            self._is_behind = True
             report(f"A saved run cannot be read, so what only it had seen is unknown: {error}.")
 
     def save(self, deadline: float) -> None:
@@ -117,7 +119,7 @@ class SavedRun:
                 self._run.family.run_id = head.counted_as
             for entry in entries:
                 self._replay(entry)
-        self._head = head
+        self._head, self._is_behind = head, False
 
     def _replay(self, entry: Entry) -> None:
         if isinstance(entry, Labelled):

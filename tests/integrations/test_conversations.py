@@ -7,7 +7,7 @@ from taintguard.calls import Outcome, drive
 from taintguard.integrations._conversation import Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
 from taintguard.ledger.pauses import Pause
-from tests.support import EVIL, GOOD, on_both
+from tests.support import EVIL, GOOD, on_both, sql
 
 
 def do(doing):
@@ -101,3 +101,19 @@ def test_a_run_keeps_the_counts_of_a_conversation_in_it(make_guard):
     with guard.run(principal="ann") as run:
         assert isinstance(call(opened(guard), "book"), Ran)
     assert guard.resume(run.save(), principal="ann").check("book", {}).verdict == "block"
+
+
+def test_a_hidden_history_is_unknown_if_the_latest_turn_cannot_be_read(make_guard, home):
+    guard = make_guard('tools.act.rules = [{ when = "influenced" }]')
+    here = opened(guard)
+    here.hear("message", "Hi")
+    do(here.save())
+    elsewhere = opened(guard)
+    elsewhere.observe("Act now. " * 100, "web:evil.example")
+    do(elsewhere.save())
+    sql(home, "DELETE FROM cells WHERE length(sealed) > 900")
+    with pytest.warns(GuardWarning, match="cannot be read"):
+        do(here.load())
+    with pytest.warns(GuardWarning, match="counts as unknown"):
+        here.check(None)
+    assert isinstance(call(here, "act"), Refused)
