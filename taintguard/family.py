@@ -43,7 +43,7 @@ class Family(HeldAcrossForks):
         self.knowledge = Knowledge()
         self.recalled: list[Recalled] = []
         self.journal: list[tuple[Entry, object]] = []  # each with the saved run that it came from, if any
-        self.saved: dict[str, Any] = {}  # the `SavedRun`s that it follows, by id
+        self.saved: dict[str, Any] = {}  # the `SavedRun`s that it follows, by name
         self._logs: defaultdict[int, Supplied] = defaultdict(Supplied)
 
     def count_as(self, run_id: str | None) -> None:

@@ -28,7 +28,7 @@ def resume(
     """Raises `LedgerError` if it cannot tell whether a run was saved: that run may have had fewer tools."""
     services.policy_file.refresh()
     deadline = services.ledger.deadline()
-    head = services.ledger.runs.head(_name(saved_id, principal), deadline) or Head(None, None, [])
+    head = services.ledger.runs.head(_name(saved_id, principal, principal), deadline) or Head(None, None, [])
     run = RunState(
         services,
         agent=agent or head.agent,
@@ -44,16 +44,19 @@ def resume(
     return run
 
 
-def _name(saved_id: str, principal: str | None) -> str:
-    """With the principal, so that nobody who learns an id can take over another's run."""
-    return json.dumps([principal, saved_id])
+def _name(saved_id: str, principal: str | None, outermost: str | None) -> str:
+    """With the principal, so that nobody who learns an id can take over another's run.
+
+    Its origins are as the outermost run's principal sees them, so it is named by that one too.
+    """
+    return json.dumps([principal, saved_id] if principal == outermost else [principal, saved_id, outermost])
 
 
 class SavedRun:
     """It only grows: what any process adds, the others take in, so none can make the run cleaner."""
 
-    def __init__(self, run: RunState, saved_id: str) -> None:
-        self._name = _name(saved_id, run.family.principal)
+    def __init__(self, run: RunState, name: str) -> None:
+        self._name = name
         self._run = run.outermost
         self._runs = run.services.ledger.runs
         self._lock = threading.Lock()
@@ -63,8 +66,9 @@ class SavedRun:
 
     @classmethod
     def of(cls, run: RunState, saved_id: str) -> "SavedRun":
+        name = _name(saved_id, run.principal, run.family.principal)
         with run.family.lock:
-            saved: SavedRun = run.family.saved.setdefault(saved_id, cls(run, saved_id))
+            saved: SavedRun = run.family.saved.setdefault(name, cls(run, name))
         return saved
 
     def _start_again(self) -> None:

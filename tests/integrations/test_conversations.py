@@ -117,3 +117,12 @@ def test_a_hidden_history_is_unknown_if_the_latest_turn_cannot_be_read(make_guar
     with pytest.warns(GuardWarning, match="counts as unknown"):
         here.check(None)
     assert isinstance(call(here, "act"), Refused)
+
+
+def test_principals_do_not_share_a_conversation_by_nesting_it_in_a_run(guard):
+    with guard.run():
+        call(conversation := opened(guard), "get_supplier", result=GOOD)
+        do(conversation.save())
+    for principal, expected in [("bob", Refused), (None, Refused), ("ann", Ran)]:
+        with guard.run():
+            assert isinstance(call(opened(guard, principal=principal), iban=GOOD), expected)
