@@ -101,7 +101,7 @@ class Conversation:
 
     def hear(self, message: object, text: object) -> None:
         """The application has passed `message` as the user's new turn. `text` is their own words in it."""
-        if self._hears_user:
+        if self._hears_user and not (self._is_nested and context.running_calls()):
             self.observe(text, USER)
         self.saw([message])
 
