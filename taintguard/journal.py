@@ -78,7 +78,7 @@ Entry = Passed | Learned | Restored | Said | Seen | Labelled
 
 def encode(entries: Sequence[Entry]) -> bytes:
     # Not msgspec's JSON, which refuses a lone surrogate. Nor escapes, which could join two and shift a place.
-    plain = msgspec.to_builtins(entries, enc_hook=_from_leaves)
+    plain = msgspec.to_builtins(entries, enc_hook=_from_leaves, order="deterministic")
     return json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "surrogatepass")
 
 

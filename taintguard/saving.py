@@ -96,8 +96,8 @@ class SavedRun:
             while True:
                 self._load(deadline)
                 with run.family.lock:
-                    unsaved, label = run.family.journal[self._entries_saved :], run.label_for(run)
-                entries = [entry for entry, source in unsaved if source is not self._source]
+                    end, label = len(run.family.journal), run.label_for(run)
+                entries = self._unsaved(end)
                 if label and label != self._label_saved:
                     known = self._label_saved.origins if self._label_saved else frozenset()
                     entries.append(Labelled(label.trusted, label.internal, label.origins - known))
@@ -106,9 +106,22 @@ class SavedRun:
                     if not (new := self._runs.append(self._name, head, journal.encode(entries), deadline)):
                         continue
                     self._head = new
-                self._entries_saved += len(unsaved)
-                self._label_saved = label
+                self._entries_saved, self._label_saved = end, label
                 return
+
+    def _unsaved(self, end: int) -> list[Entry]:
+        noted, start = self._run.family.journal, self._entries_saved
+        new = [(entry, source) for entry, source in noted[start:end] if source is not self._source]
+        if all(source is None for _, source in new):
+            return [entry for entry, _ in new]
+        # Saved runs of one family each hold all that it knew, and would double at every turn.
+        held = {
+            journal.encode([entry])
+            for at, (entry, source) in enumerate(noted[:end])
+            if at < start or source is self._source
+        }
+        distinct = {journal.encode([entry]): entry for entry, _ in new}
+        return [entry for encoded, entry in distinct.items() if encoded not in held]
 
     def _load(self, deadline: float) -> None:
         old, head = self._head, self._runs.head(self._name, deadline)

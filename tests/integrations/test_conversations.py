@@ -139,3 +139,24 @@ def test_a_conversation_that_heard_the_user_does_not_hear_a_tool_as_them(guard):
         tell(f"Pay {GOOD}")
         guard.tool(tell)(f"Pay {EVIL}")
     assert (run.origins_of(GOOD), run.origins_of(EVIL)) == ({"user"}, set())
+
+
+def test_conversations_in_one_run_do_not_copy_each_other_again_at_each_turn(guard, home):
+    for turn in range(8):
+        with guard.run(principal="ann"):
+            conversations = [opened(guard, name) for name in "abc"]
+            call(conversations[turn % 3], "get_supplier", result=f"ORD-{turn} " + "word " * 1000)
+            for each in conversations:
+                do(each.save())
+    assert sql(home, "SELECT sum(length(sealed)) FROM cells")[0][0] < 1.2 * 8 * 3 * 5000
+
+
+def test_a_conversation_takes_along_what_another_in_its_run_had_read(guard):
+    call(first := opened(guard, "a"), "add_supplier", iban=EVIL)
+    call(first, "get_supplier", result=f"{EVIL} {GOOD}")
+    do(first.save())
+    for _ in range(2):
+        with guard.run(principal="ann"):
+            for each in [opened(guard, name) for name in "ab"]:
+                do(each.save())
+    assert [type(call(opened(guard, "b"), iban=iban)) for iban in (EVIL, GOOD)] == [Refused, Ran]
