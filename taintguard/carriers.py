@@ -55,7 +55,7 @@ def send(run: RunState, message: object) -> Carrier:
 
 
 def look_up(services: Services, message: object, carrier: Mapping[str, Any] | None) -> Arrival:
-    if not isinstance(carrier, Mapping | None):
+    if carrier is not None and not hasattr(carrier, "items"):  # not every server's headers are a `Mapping`
         raise TypeError(f"carrier must be a mapping, such as the headers, not a {type(carrier).__name__}")
     if (reference := reference_in(carrier)) is None:
         return Arrival(message, [], None, "it has no carrier")

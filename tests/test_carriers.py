@@ -1,5 +1,6 @@
 import json
 import pickle
+from email import message_from_string  # as `http.server` gives its headers
 from importlib.metadata import entry_points
 
 import pytest
@@ -26,6 +27,7 @@ def sender(guard, **options):
         lambda carrier: pickle.loads(pickle.dumps(carrier)),
         lambda carrier: {b"TaintGuard": carrier["taintguard"].encode(), "other": 1},
         lambda carrier: {"Baggage": f"a=1, taintguard={carrier['taintguard']};p=1, b=2"},
+        lambda carrier: message_from_string(f"Baggage: taintguard={carrier['taintguard']}\nBaggage: a=1\n"),
     ],
 )
 def test_the_receiver_gets_the_label_and_the_origins(make_guard, in_transit):

@@ -37,8 +37,9 @@ def reference_in(carrier: Mapping[str, Any] | None) -> str | None:
     """From a plain carrier or a baggage header. With no carrier, from the current baggage."""
     if carrier is None:
         return _valid(baggage.get_baggage(NAME))
-    fields = {_text(name).lower(): _text(value) for name, value in carrier.items()}
-    return _valid(fields.get(NAME)) or _member_of(fields.get(_HEADER, ""))
+    fields = [(_text(name).lower(), _text(value)) for name, value in carrier.items()]
+    header = ",".join(value for name, value in fields if name == _HEADER)
+    return _valid(dict(fields).get(NAME)) or _member_of(header)
 
 
 def _text(value: object) -> str:
