@@ -1,15 +1,19 @@
+import asyncio
 import json
 import pickle
 from email import message_from_string  # as `http.server` gives its headers
 from importlib.metadata import entry_points
 
 import pytest
+from mcp import Client
+from mcp.server.mcpserver import Context, MCPServer
 from opentelemetry import baggage, context
 from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.propagators.composite import CompositePropagator
 
 from taintguard import GuardError, GuardWarning, Propagator
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, on_both, pays, read_both, sql
+from tests.test_project import python
 
 MESSAGE = {"task": f"Pay {GOOD} or {EVIL}", "for": "Acme", "made_up": "ACCT-99"}
 
@@ -102,3 +106,33 @@ def test_the_propagator_passes_on_nothing_but_a_reference():
     headers = {}
     Propagator().inject(headers, baggage.set_baggage("taintguard", "a\r\nHost: evil.example"))
     assert (headers, baggage.get_all(Propagator().extract({"baggage": "taintguard=a%0d"}))) == ({}, {})
+
+
+@pytest.mark.parametrize("first", ["taintguard", "opentelemetry.propagate"])
+def test_the_environment_names_the_propagator_whichever_is_imported_first(tmp_path, first):
+    code = f"""
+import {first}, taintguard
+from opentelemetry import baggage, propagate
+headers, full = {{}}, baggage.set_baggage("a", "1")
+propagate.inject(headers, baggage.set_baggage("taintguard", "r" * 32, full))
+print(headers["baggage"])
+"""
+    printed = python("-c", code, folder=tmp_path, OTEL_PROPAGATORS="tracecontext,baggage,taintguard")
+    assert printed == f"taintguard={'r' * 32},a=1\n"
+
+
+def test_mcp_meta_carries_it(make_guard):
+    server, billing, run = MCPServer("billing"), make_guard(), sender(make_guard())
+
+    @server.tool()
+    def pay(iban: str, amount: float, ctx: Context) -> str:
+        args = {"iban": iban, "amount": amount}
+        received = billing.receive(args, carrier=ctx.request_context.meta, require_carrier=True)
+        return received.check("pay_invoice", args).verdict
+
+    async def verdict(iban):
+        args = {"iban": iban, "amount": 950}
+        async with Client(server) as client:
+            return (await client.call_tool("pay", args, meta=run.send(args))).content[0].text
+
+    assert [asyncio.run(verdict(iban)) for iban in (GOOD, EVIL)] == ["allow", "block"]
