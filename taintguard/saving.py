@@ -28,7 +28,7 @@ def resume(
     """Raises `LedgerError` if it cannot tell whether a run was saved: that run may have had fewer tools."""
     services.policy_file.refresh()
     deadline = services.ledger.deadline()
-    head = services.ledger.runs.head(_name(saved_id, principal), deadline) or Head(None, None, [])
+    head = services.ledger.runs.head(_name(saved_id, principal, principal), deadline) or Head(None, None, [])
     run = RunState(
         services,
         agent=agent or head.agent,
@@ -36,33 +36,39 @@ def resume(
         session=head.session,
         limits=head.limits + limits,
     )
+    if head.counted_as:
+        run.family.count_as(head.counted_as)
     saved = SavedRun.of(run, saved_id)
     saved.follow(deadline)
     take_history(run, history, is_loaded=saved.is_loaded)
     return run
 
 
-def _name(saved_id: str, principal: str | None) -> str:
-    """With the principal, so that nobody who learns an id can take over another's run."""
-    return json.dumps([principal, saved_id])
+def _name(saved_id: str, principal: str | None, outermost: str | None) -> str:
+    """With the principal, so that nobody who learns an id can take over another's run.
+
+    Its origins are as the outermost run's principal sees them, so it is named by that one too.
+    """
+    return json.dumps([principal, saved_id] if principal == outermost else [principal, saved_id, outermost])
 
 
 class SavedRun:
     """It only grows: what any process adds, the others take in, so none can make the run cleaner."""
 
-    def __init__(self, run: RunState, saved_id: str) -> None:
-        self._id = saved_id
-        self._name = _name(saved_id, run.family.principal)
+    def __init__(self, run: RunState, name: str) -> None:
+        self._name = name
         self._run = run.outermost
         self._runs = run.services.ledger.runs
         self._lock = threading.Lock()
         self._head: Head | None = None  # as far as the run has taken it in
+        self._is_behind = False  # perhaps: it could not be read
         self._start_again()
 
     @classmethod
     def of(cls, run: RunState, saved_id: str) -> "SavedRun":
+        name = _name(saved_id, run.principal, run.family.principal)
         with run.family.lock:
-            saved: SavedRun = run.family.saved.setdefault(saved_id, cls(run, saved_id))
+            saved: SavedRun = run.family.saved.setdefault(name, cls(run, name))
         return saved
 
     def _start_again(self) -> None:
@@ -72,18 +78,16 @@ class SavedRun:
 
     @property
     def is_loaded(self) -> bool:
-        return self._head is not None
+        return self._head is not None and not self._is_behind
 
     def follow(self, deadline: float) -> None:
         """Take in what was saved. After a fault, the caller's check of the history finds what is missing."""
-        family = self._run.family
-        with family.lock:
-            if not family.has_counted and family.run_id:
-                family.run_id, family.has_counted = self._id, True
+        self._run.family.count_as(self._name)  # until the head names another
         try:
             with self._turn(deadline):
                 self._load(deadline)
         except LedgerError as error:
+            self._is_behind = True
             report(f"A saved run cannot be read, so what only it had seen is unknown: {error}.")
 
     def save(self, deadline: float) -> None:
@@ -92,19 +96,32 @@ class SavedRun:
             while True:
                 self._load(deadline)
                 with run.family.lock:
-                    unsaved, label = run.family.journal[self._entries_saved :], run.label_for(run)
-                entries = [entry for entry, source in unsaved if source is not self._source]
+                    end, label = len(run.family.journal), run.label_for(run)
+                entries = self._unsaved(end)
                 if label and label != self._label_saved:
                     known = self._label_saved.origins if self._label_saved else frozenset()
                     entries.append(Labelled(label.trusted, label.internal, label.origins - known))
-                head = self._head or Head(run.agent, run.session, run.tool_lists())
+                head = self._head or Head(run.agent, run.session, run.tool_lists(), run.family.run_id)
                 if entries or not self._head:
                     if not (new := self._runs.append(self._name, head, journal.encode(entries), deadline)):
                         continue
                     self._head = new
-                self._entries_saved += len(unsaved)
-                self._label_saved = label
+                self._entries_saved, self._label_saved = end, label
                 return
+
+    def _unsaved(self, end: int) -> list[Entry]:
+        noted, start = self._run.family.journal, self._entries_saved
+        new = [(entry, source) for entry, source in noted[start:end] if source is not self._source]
+        if all(source is None for _, source in new):
+            return [entry for entry, _ in new]
+        # Saved runs of one family each hold all that it knew, and would double at every turn.
+        held = {
+            journal.encode([entry])
+            for at, (entry, source) in enumerate(noted[:end])
+            if at < start or source is self._source
+        }
+        distinct = {journal.encode([entry]): entry for entry, _ in new}
+        return [entry for encoded, entry in distinct.items() if encoded not in held]
 
     def _load(self, deadline: float) -> None:
         old, head = self._head, self._runs.head(self._name, deadline)
@@ -115,9 +132,11 @@ class SavedRun:
             self._start_again()
         entries = [entry for segment in segments for entry in journal.decode(segment)]
         with self._run.family.lock:
+            if head and head.counted_as and self._run.family.run_id == self._name:
+                self._run.family.run_id = head.counted_as
             for entry in entries:
                 self._replay(entry)
-        self._head = head
+        self._head, self._is_behind = head, False
 
     def _replay(self, entry: Entry) -> None:
         if isinstance(entry, Labelled):
