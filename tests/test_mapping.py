@@ -159,3 +159,13 @@ def test_keys_can_be_listed_when_a_value_is_damaged(guard, run):
     notes = guard.memory(shelve.Shelf({b"a": b"not a pickle"}), name="notes")
     assert list(notes) == list(notes.keys()) == ["a"]
     assert not run.label.trusted
+
+
+def test_a_large_batch_is_committed_in_parts_and_keeps_every_label(guard, monkeypatch):
+    monkeypatch.setattr("taintguard.memory.writing._RECORDS_PER_COMMIT", 2)
+    notes = guard.memory({}, name="notes")
+    for prompt in (None, "Hello"):  # the second run is trusted, and replaces each label
+        with guard.run(prompt=prompt):
+            notes.update(dict.fromkeys(range(5), "text"))
+    with guard.run() as run:
+        assert (len(notes.items()), run.label.trusted) == (5, True)

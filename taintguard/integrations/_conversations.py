@@ -9,6 +9,7 @@ from taintguard.errors import report
 from taintguard.forks import HeldAcrossForks
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Conversation
+from taintguard.integrations._schemas import parameters_in
 from taintguard.labels import check_name
 from taintguard.state import RunState
 
@@ -62,25 +63,3 @@ _FATES = {
     "ask": "Every call to them needs approval.",
     "block": "Every call to them is blocked.",
 }
-
-
-def defaults_in(schema: Mapping[str, Any] | None) -> dict[str, Any]:
-    """What a tool uses for the arguments that a call leaves out. Rules judge those too."""
-    properties = _properties(schema)
-    return {
-        n: each["default"]
-        for n, each in properties.items()
-        if isinstance(each, Mapping) and "default" in each
-    }
-
-
-def _properties(schema: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    properties = (schema or {}).get("properties")
-    return properties if isinstance(properties, Mapping) else {}
-
-
-def parameters_in(schema: Mapping[str, Any] | None) -> tuple[str, ...] | None:
-    """None if the tool may take others."""
-    if schema is None or "properties" not in schema or schema.get("additionalProperties"):
-        return None
-    return tuple(_properties(schema))

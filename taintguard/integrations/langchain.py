@@ -1,12 +1,12 @@
 """Guards a LangChain agent, or a LangGraph graph that is built by hand."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
-from taintguard.errors import PolicyError, needs_extra, report
+from taintguard.errors import ContentError, PolicyError, needs_extra, report
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
@@ -134,15 +134,15 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         conversation.check([*map(data.plain, history), *([] if asker else [data.plain_call(call)])])
 
         checked_call = CheckedCall()
-        passed = judged = call["args"]
-        if given.tool and self._policy_file.policy.tool(call["name"]).paths():
-            passed = data.declared_only(given.tool, passed)
-        if given.tool:
-            judged = data.as_received(given.tool, passed)
+        try:
+            reading = data.as_received(given.tool, call["args"], self._policy_file.policy.tool(call["name"]))
+        except ContentError as error:
+            return (yield from _answer(conversation, call, Refused(f"The call was not made: {error}.")))
 
         def run_tool(checked: dict[str, Any]) -> Any:
-            masked = {name: value for name, value in checked.items() if value != judged[name]}
-            return handler(checked_call.expect(given.override(tool_call={**call, "args": passed | masked})))
+            return handler(
+                checked_call.expect(given.override(tool_call={**call, "args": reading.after(checked)}))
+            )
 
         def shown(outcome: Outcome) -> object:
             if outcome.error and (isinstance(outcome.error, GraphBubbleUp) or will_rerun(outcome.error)):
@@ -153,7 +153,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         make_call = partial(conversation.call, tool=run_tool, shown=shown, can_pause=can_pause)
         # Some models use a call's id again in a later turn.
         last = next((m.id for m in reversed(history) if isinstance(m, AIMessage)), None)
-        request = Request(call["name"], json.dumps([last, call["id"]]), judged, agent)
+        request = Request(call["name"], json.dumps([last, call["id"]]), reading.judged, agent)
         try:
             with calling_tool(task.invocation), checked_call.enforced():
                 ending = yield from (
@@ -166,16 +166,20 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             ending = Refused(_CHANGED)
         except Exception as error:
             ending = Ran(Outcome(error=error))
-        if isinstance(ending, Ran):
-            outcome = ending.outcome
-        else:
-            assert isinstance(ending, Refused)
-            outcome = Outcome(
-                ToolMessage(ending.text, name=call["name"], tool_call_id=call["id"], status="error")
-            )
-        conversation.saw([*map(data.plain, data.messages_in(outcome.value))])
-        yield from conversation.save()
-        return outcome
+        assert isinstance(ending, Ran | Refused)
+        return (yield from _answer(conversation, call, ending))
+
+
+def _answer(conversation: Conversation, call: Mapping[str, Any], ending: Ran | Refused) -> Steps:
+    if isinstance(ending, Ran):
+        outcome = ending.outcome
+    else:
+        outcome = Outcome(
+            ToolMessage(ending.text, name=call["name"], tool_call_id=call["id"], status="error")
+        )
+    conversation.saw([*map(data.plain, data.messages_in(outcome.value))])
+    yield from conversation.save()
+    return outcome
 
 
 def _ask_model(

@@ -19,6 +19,8 @@ from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
 from taintguard.values.shapes import scalar_text
 
+_RECORDS_PER_COMMIT = 2000  # so that a large batch neither times out nor holds up other writers
+
 
 class Writes:
     """The items that one call stores."""
@@ -83,14 +85,17 @@ class Writes:
 
     def _commit(self, writes: list[tuple[Item, Record]]) -> Generator[Blocking, Outcome, None]:
         ledger = self._store.services.ledger
-        outcome = yield Blocking(partial(ledger.commit, writes, ledger.deadline()))
-        if outcome.error:
-            report(
-                f"A write to {self._store.shown_name} has no label in the ledger: {cause_of(outcome.error)}. "
-                "It will read as unknown, unless the same content has an earlier record."
-            )
-        else:
-            self._writes += writes
+        for first in range(0, len(writes), _RECORDS_PER_COMMIT):
+            batch = writes[first : first + _RECORDS_PER_COMMIT]
+            outcome = yield Blocking(partial(ledger.commit, batch, ledger.deadline()))
+            if outcome.error:
+                name, cause = self._store.shown_name, cause_of(outcome.error)
+                report(
+                    f"A write to {name} has no label in the ledger: {cause}. "
+                    "It will read as unknown, unless the same content has an earlier record."
+                )
+                return
+            self._writes += batch
             self._rows += outcome.value
 
     def settle(self, receipt: object, taken: Sequence[bool | None]) -> Generator[Blocking, Outcome, None]:

@@ -261,6 +261,16 @@ def test_fields_of_a_result_from_a_json_schema_tool_as_mcp_adapters_make(make_gu
     assert ran == [(GOOD, 1)]
 
 
+def test_arguments_are_held_to_a_json_schema_that_only_a_server_enforces(make_guard):
+    got = []
+    schema = {"type": "object", "properties": {"force": {"type": "boolean"}}}
+    remote = StructuredTool(name="remove", args_schema=schema, func=lambda **args: got.append(args))
+    guard = make_guard(POLICY + 'remove.rules = [{ arg = "force", deny = ["true"] }]')
+    turns = [call("remove", **args) for args in ({"force": "yes"}, {"f": True}, {"force": False})]
+    agent(guard, *turns, tools=[remote]).invoke(say("Go"))
+    assert got == [{"force": False}]
+
+
 def test_an_error_taints_and_is_raised_as_it_was(guard):
     @tool("fetch_page")
     def failing(url: str) -> str:

@@ -70,7 +70,7 @@ async def test_a_value_of_another_type_cannot_pass_a_deny_list(setup):
 
     async with setup.proxy(POLICY) as client:
         for args in [{"id": "01"}, {"id": True}, {"force": "yes"}, {"force": 1}, {"items": items("+1")}]:
-            assert "must have the type" in await text(client, "remove", **args)
+            assert "must have the names and types" in await text(client, "remove", **args)
         for args in [{"id": 2.0, "force": False, "items": None}, {"items": json.dumps(items(2))}]:
             assert await text(client, "remove", **args) == "removed"
         assert await text(client, "watch", id="02") == "removed"

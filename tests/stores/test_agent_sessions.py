@@ -173,6 +173,7 @@ def test_compaction_over_a_wrapped_session_is_redacted_and_labelled(guard, bare)
         assert run.origins_of(EVIL) == {WEB}
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 def test_a_conversation_on_the_server_is_redacted_and_unknown(guard, run):
     sent = []
 

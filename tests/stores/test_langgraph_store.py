@@ -34,16 +34,8 @@ def notes(guard, store):
     return guard.memory(store, name="notes")
 
 
-class TestInMemory(StoreConformance):
+class Sync(StoreConformance):
     odd = ODD
-
-    def open(self):
-        self.embedded = []
-        return nullcontext(InMemoryStore(index={"dims": 2, "embed": self.embed, "fields": ["text"]}))
-
-    def embed(self, texts):
-        self.embedded += texts
-        return [[1.0, 0.5] for _ in texts]
 
     def write(self, store, key, text):
         store.put(namespace=SPACE, key=key, value={"text": text, "odd": self.odd})
@@ -60,19 +52,29 @@ class TestInMemory(StoreConformance):
     def read_batch(self, store, key):
         return store.batch(ops=[GetOp(SPACE, "none"), GetOp(SPACE, key), SearchOp(SPACE)])
 
+
+class TestInMemory(Sync):
+    def open(self):
+        self.embedded = []
+        return nullcontext(InMemoryStore(index={"dims": 2, "embed": self.embed, "fields": ["text"]}))
+
+    def embed(self, texts):
+        self.embedded += texts
+        return [[1.0, 0.5] for _ in texts]
+
     def search(self, store, text):
         store.search(SPACE, query=text), store.batch([SearchOp(SPACE, query=text)])
 
     def exposed(self, store):
-        return getattr(self, "embedded", None)
+        return self.embedded
 
 
-class TestSqlite(TestInMemory):
+class TestSqlite(Sync):
     def open(self):
         return SqliteStore.from_conn_string(":memory:")
 
 
-class TestPostgres(OnPostgres, TestInMemory):
+class TestPostgres(OnPostgres, Sync):
     odd = JSON
 
     @contextmanager

@@ -11,7 +11,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
-from taintguard.integrations._conversations import defaults_in
+from taintguard.integrations._schemas import Reading, as_read, defaults_in
+from taintguard.policy.model import ToolPolicy
 
 # What a provider may be sent. Ids, usage, response metadata and artifacts are not.
 _SHOWN = ("content", "name", "role", "tool_call_id", "status", "additional_kwargs")
@@ -101,18 +102,20 @@ def declaration_of(tool: BaseTool | dict[str, Any]) -> tuple[str, Mapping[str, A
     return tool.name if isinstance(tool, BaseTool) else declared["name"], declared.get("parameters")
 
 
-def declared_only(tool: BaseTool, args: Mapping[str, Any]) -> dict[str, Any]:
-    """Under an alias, or any name at all for a tool with one input, a value would slip past its rule."""
-    schema = declaration_of(tool)[1] or {}
-    if isinstance(tool.args_schema, dict) or schema.get("additionalProperties"):
-        return dict(args)
-    return {name: value for name, value in args.items() if name in schema.get("properties", ())}
-
-
-def as_received(tool: BaseTool, args: Mapping[str, Any]) -> dict[str, Any]:
+def as_received(tool: BaseTool | None, args: Mapping[str, Any], policy: ToolPolicy) -> Reading:
     """With defaults, and with types converted: to the tool, "yes" may be True."""
-    converted, model = {}, tool.tool_call_schema
+    if tool is None:
+        return Reading(dict(args), dict(args))
+    schema, model = declaration_of(tool)[1] or {}, tool.tool_call_schema
+    if isinstance(tool.args_schema, dict):  # as an MCP server's tools have
+        return as_read(args, tool.args_schema, policy)
+    if policy.paths() and not schema.get("additionalProperties"):
+        # Under an alias, or any name at all for a tool with one input, a value would slip past its rule.
+        args = {name: value for name, value in args.items() if name in schema.get("properties", ())}
+    converted = {}
     if isinstance(model, type) and issubclass(model, BaseModel):
         with suppress(ValueError):  # the tool will say what is wrong
             converted = model.model_validate(args).model_dump(exclude_unset=True, by_alias=True)
-    return defaults_in(declaration_of(tool)[1]) | {n: converted.get(n, value) for n, value in args.items()}
+    return Reading(
+        dict(args), defaults_in(schema) | {n: converted.get(n, value) for n, value in args.items()}
+    )

@@ -10,11 +10,11 @@ from mcp import types
 from taintguard import context
 from taintguard.calls import drive_async
 from taintguard.errors import GuardError
-from taintguard.integrations._conversations import parameters_in
 from taintguard.integrations._mcp.config import MemoryEntry
 from taintguard.integrations._mcp.graph import GRAPH_METHODS
 from taintguard.integrations._mcp.results import Failed, forms_of
 from taintguard.integrations._mcp.upstream import Upstream
+from taintguard.integrations._schemas import parameters_in
 from taintguard.memory import Read, Write, wrap
 from taintguard.memory.intercept import Interception
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Parameters

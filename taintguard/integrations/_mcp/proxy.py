@@ -13,8 +13,7 @@ from taintguard.calls import Outcome
 from taintguard.errors import ContentError, report
 from taintguard.guard import Guard
 from taintguard.integrations._conversation import Ran, Refused, Request
-from taintguard.integrations._conversations import Conversations, defaults_in
-from taintguard.integrations._mcp.arguments import settled
+from taintguard.integrations._conversations import Conversations
 from taintguard.integrations._mcp.catalogue import GET_PROMPT, READ_RESOURCE, Catalogue
 from taintguard.integrations._mcp.gate import Context, Gate, Params
 from taintguard.integrations._mcp.memory import Memory
@@ -28,6 +27,7 @@ from taintguard.integrations._mcp.results import (
     words_in,
 )
 from taintguard.integrations._mcp.upstream import Upstream, cause_of
+from taintguard.integrations._schemas import as_read
 
 _Answer = types.CallToolResult | types.InputRequiredResult
 
@@ -68,12 +68,10 @@ class Proxy:
         (server, tool), entry = offer, self._policy_file.refresh().tool(params.name)
         memory = self._memories.get(server)
         try:
-            passed = settled(params.arguments or {}, tool.input_schema, entry, is_memory=bool(memory))
+            reading = as_read(params.arguments or {}, tool.input_schema, entry, stores=bool(memory))
         except ContentError as error:
             return error_result(_not_made(params.name, error))
-        defaults = {
-            name: value for name, value in defaults_in(tool.input_schema).items() if name not in passed
-        }
+        defaults = {name: value for name, value in reading.judged.items() if name not in reading.given}
 
         async def send(args: dict[str, Any]) -> types.CallToolResult:
             # A default is judged, but not sent unless it was changed: it may not fit the server's own schema.
@@ -84,8 +82,11 @@ class Proxy:
         def forms(outcome: Outcome) -> Sequence[object]:
             return [] if outcome.error or memory else forms_of(outcome.value)
 
-        make = partial(memory.call, tool.name, send=send) if memory else send
-        answer = await self._put(ctx, params, server, params.name, defaults | passed, make, forms)
+        def make(checked: dict[str, Any]) -> Any:
+            args = defaults | reading.after(checked)
+            return memory.call(tool.name, args, send=send) if memory else send(args)
+
+        answer = await self._put(ctx, params, server, params.name, reading.judged, make, forms)
         if isinstance(answer, types.CallToolResult) and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             return for_old_client(answer)
         return error_result(answer.text) if isinstance(answer, Refused) else answer

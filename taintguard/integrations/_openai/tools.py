@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,16 +18,15 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, evaluate_needs_approval_setting
 
 from taintguard.calls import Outcome, Steps, drive_async
+from taintguard.errors import ContentError
 from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
-from taintguard.integrations._conversations import defaults_in
 from taintguard.integrations._openai.items import call_name, shown_of
-from taintguard.integrations._openai.schemas import as_read
+from taintguard.integrations._schemas import Reading, as_read
 from taintguard.ledger.pauses import Pause
 from taintguard.policyfile import PolicyFile
 
 _T = TypeVar("_T")
 _NOT_AN_OBJECT = "The call did not run, because its arguments are not a JSON object."
-_OFF_SCHEMA = "The call did not run. Give each argument the name and the type that the tool's schema says."
 _NOT_APPROVED = "The call was refused, because a person has not approved this very call. Tell the user."
 _DISABLED = "The call did not run, because the tool is disabled."
 
@@ -91,21 +91,19 @@ class GuardedTool:
             function_tool=self._original, context=context, error=error
         )
 
-    def _request(self, call_id: str, given: dict[str, Any]) -> Request | None:
-        """None if a rule could judge other values than the tool would get."""
-        name, schema = self.tool.qualified_name, self.tool.params_json_schema
-        if (args := as_read(given, schema)) is None:
-            entry = self._policy_file.refresh().tool(name)
-            if entry.judged(given) and not all(rule.observes for rule in entry.rules):
-                return None
-            args = defaults_in(schema) | given
-        return Request(name, call_name(self._agent, call_id, name, given), args, self._agent)
+    def _request(self, call_id: str, given: dict[str, Any]) -> tuple[Request, Reading]:
+        name = self.tool.qualified_name
+        reading = as_read(given, self.tool.params_json_schema, self._policy_file.refresh().tool(name))
+        return Request(
+            name, call_name(self._agent, call_id, name, given), reading.judged, self._agent
+        ), reading
 
     async def _needs_approval(self, context: RunContextWrapper[Any], given: dict[str, Any], id: str) -> bool:
-        request = self._request(id, given)
-        if request and (pause := await do(self._conversation.would_pause(request))):
-            self._on_pause(request.id, pause)
-            return True
+        with suppress(ContentError):  # the call is then refused
+            request, _ = self._request(id, given)
+            if pause := await do(self._conversation.would_pause(request)):
+                self._on_pause(request.id, pause)
+                return True
         own = await evaluate_function_tool_approval(self._original, context, json.dumps(given), id)
         return own.outcome != "invoke"
 
@@ -115,11 +113,12 @@ class GuardedTool:
         # The SDK asks this again just before a call, but only of the agent's own objects.
         if not await evaluate_needs_approval_setting(self.tool.is_enabled, context, context.agent):
             return _refuse(context, _DISABLED)
-        conversation, request = self._conversation, self._request(context.tool_call_id, given)
-        if request is None:
-            return _refuse(context, _OFF_SCHEMA)
+        try:
+            conversation, (request, reading) = self._conversation, self._request(context.tool_call_id, given)
+        except ContentError as error:
+            return _refuse(context, f"The call was not made: {error}.")
         suspension = [{"suspended": request.id}]
-        invoke, shown = partial(self._run, context, request, given), partial(self._shown, context)
+        invoke, shown = partial(self._run, context, reading), partial(self._shown, context)
         try:
             if _is_suspended(context) and not conversation.unseen(suspension):  # admitted before it paused
                 with conversation.current(self._agent):
@@ -146,12 +145,8 @@ class GuardedTool:
         request = request._replace(approved=bool(asked))
         return (yield from self._conversation.call(request, invoke, shown, can_pause=request.approved))
 
-    def _run(
-        self, context: ToolContext[Any], request: Request, given: dict[str, Any], checked: dict[str, Any]
-    ) -> Any:
-        """A default is left to the tool, unless it was masked."""
-        masked = {name: value for name, value in checked.items() if value != request.args[name]}
-        context.tool_arguments = json.dumps(given | masked)
+    def _run(self, context: ToolContext[Any], reading: Reading, checked: dict[str, Any]) -> Any:
+        context.tool_arguments = json.dumps(reading.after(checked))
         return self._invoke(context, context.tool_arguments)
 
     def _shown(self, context: ToolContext[Any], outcome: Outcome) -> object:

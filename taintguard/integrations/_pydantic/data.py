@@ -24,7 +24,7 @@ from typing_extensions import is_typeddict
 
 from taintguard.calls import Outcome
 from taintguard.integrations._conversation import Results
-from taintguard.integrations._conversations import defaults_in
+from taintguard.integrations._schemas import defaults_in
 from taintguard.values.shapes import declared_fields, fields_of
 
 # No model is shown these, and the framework rewrites some.
