@@ -24,7 +24,7 @@ def copy_ledger(path: Path, url: str, timeout: float, progress: Callable[[int, i
     """The number of rows in each table. `timeout` is for each step; `progress` gets rows done and in all."""
     try:
         with (
-            closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout, uri=True)) as source,
+            closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=timeout, uri=True)) as source,
             closing(Pool(url)) as pool,
         ):
             source.text_factory = lambda data: data.decode(errors="replace").replace("\0", "?")

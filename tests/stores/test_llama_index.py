@@ -1,6 +1,6 @@
 import asyncio
 import math
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -26,7 +26,7 @@ from llama_index.core.memory import (
 from llama_index.core.node_parser import TokenTextSplitter
 from llama_index.core.retrievers import VectorIndexRetriever
 from llama_index.core.schema import ImageNode, IndexNode, MediaResource, Node, QueryBundle, TextNode
-from llama_index.core.storage.chat_store import SimpleChatStore
+from llama_index.core.storage.chat_store import SimpleChatStore, sql
 from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from llama_index.core.storage.docstore import SimpleDocumentStore
 from llama_index.core.tools import ToolSelection
@@ -42,6 +42,18 @@ METADATA = {"pair": (1, 2.0), "ratio": 0.1, "none": math.nan, "by_number": {1: "
 CALL = ToolSelection(tool_id="1", tool_name="f", tool_kwargs={"a": (1,)})
 EXTRAS = {**METADATA, "at": datetime(2030, 1, 2, tzinfo=UTC), "raw": b"\xff", "tool_calls": [CALL]}
 BOTH = f"Either {GOOD} or {EVIL}"
+
+
+@pytest.fixture(autouse=True)
+def _close_databases(monkeypatch):
+    """A `Memory` never closes its own, whose thread then fails in some later test."""
+    engines, create = [], sql.create_async_engine
+    monkeypatch.setattr(
+        sql, "create_async_engine", lambda *a, **k: engines.append(create(*a, **k)) or engines[-1]
+    )
+    yield
+    for engine in engines:
+        asyncio.run(engine.dispose())
 
 
 def said(text):
@@ -136,12 +148,8 @@ class TestComposableMemory(TestChatMemoryBuffer):
 
 
 class TestMemory(TestChatMemoryBuffer):
-    @asynccontextmanager
-    async def open(self):
-        memory = Memory.from_defaults()
-        yield memory
-        if engine := memory.sql_store._async_engine:
-            await engine.dispose()
+    def open(self):
+        return nullcontext(Memory.from_defaults())
 
     async def write_store(self, memory, key, text):
         await memory.sql_store.add_messages(memory.session_id, [said(text)])
