@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Annotated, Any, TypedDict
 
 import numpy
@@ -14,6 +15,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
@@ -52,6 +54,12 @@ def thread(key, **settings):
     return {"configurable": {"thread_id": key, **settings}}
 
 
+def by_task(saved):
+    """Its pending writes, less those that a repeat replaces."""
+    for task, writes in groupby(saved.pending_writes, lambda write: write[0]):
+        yield task, [(channel, value) for _, channel, value in writes if channel not in WRITES_IDX_MAP]
+
+
 class TestInMemory(StoreConformance):
     def open(self):
         return nullcontext(InMemorySaver())
@@ -62,6 +70,11 @@ class TestInMemory(StoreConformance):
     def write_resumed(self, saver, key, text):
         self.write(saver, key, text)
         graph(saver).invoke(Command(resume=text), thread(key), durability="exit")
+
+    def noop(self, saver, key, text):
+        for each in list(saver.__wrapped__.list(None)):
+            for task, writes in by_task(each):
+                saver.put_writes(each.config, writes, task)
 
     def edit(self, saver, key, text):
         graph(saver).update_state(thread(key), {"messages": [HumanMessage(text)]}, as_node="wait")
@@ -98,6 +111,11 @@ class TestAsyncSqlite(StoreConformance):
 
     async def write(self, saver, key, text):
         await graph(saver).ainvoke({"messages": [("user", text)]}, thread(key))
+
+    async def noop(self, saver, key, text):
+        for each in [each async for each in saver.__wrapped__.alist(None)]:
+            for task, writes in by_task(each):
+                await saver.aput_writes(each.config, writes, task)
 
     async def edit(self, saver, key, text):
         await graph(saver).aupdate_state(thread(key), {"messages": [HumanMessage(text)]}, as_node="wait")
