@@ -4,23 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from taintguard import context as context
-from taintguard.calls import drive as drive
-from taintguard.errors import report as report
-from taintguard.memory.inner import by_name as by_name
-from taintguard.memory.inner import inner_steps as inner_steps
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, each, found_item
-from taintguard.memory.kinds import names_of as names_of
 from taintguard.memory.known.langgraph_checkpointer.items import frame_of, key_of, plain_of
-from taintguard.memory.known.langgraph_checkpointer.items import save_value as save_value
-from taintguard.memory.known.langgraph_checkpointer.items import scrubbed as scrubbed
 from taintguard.memory.known.langgraph_checkpointer.writes import PUT_WRITES, Put, PutWrites
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
-from taintguard.state import RunState as RunState
-from taintguard.values.content import check_depth as check_depth
-from taintguard.values.shapes import fields_of as fields_of
-from taintguard.values.shapes import is_collection as is_collection
-from taintguard.values.shapes import scalar_text as scalar_text
 
 
 class _Read(Method):
