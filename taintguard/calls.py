@@ -11,7 +11,9 @@ import threading
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+_T = TypeVar("_T")
 
 
 class Outcome(NamedTuple):
@@ -74,7 +76,8 @@ async def _nothing() -> None:
 BECOME_ASYNC = Invoke(_nothing)
 
 Step = Blocking | Invoke | Wait
-Steps = Generator[Step, Outcome, Outcome]
+Doing = Generator[Step, Outcome, _T]  # steps that end in a plain value, or raise
+Steps = Doing[Outcome]
 
 
 def is_async(function: object) -> bool:
@@ -100,6 +103,20 @@ def drive(steps: Steps) -> Any:
 
 async def drive_async(steps: Steps) -> Any:
     return await _finish(steps, None, None)
+
+
+def do_now(doing: Doing[_T]) -> _T:
+    result: _T = drive(_steps_of(doing))
+    return result
+
+
+async def do(doing: Doing[_T]) -> _T:
+    result: _T = await drive_async(_steps_of(doing))
+    return result
+
+
+def _steps_of(doing: Doing[Any]) -> Steps:
+    return Outcome((yield from doing))
 
 
 async def _finish(steps: Steps, step: Step | None, outcome: Outcome | None) -> Any:

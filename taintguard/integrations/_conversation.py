@@ -1,16 +1,16 @@
 """A framework's conversation as one saved run. Every integration is written on this.
 
-Methods that return steps are driven by `calls.drive` or `calls.drive_async`, so that each is written once.
+Methods that return steps are driven by `calls.do` or `calls.do_now`, so that each is written once.
 """
 
 import json
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from taintguard import context, saving
-from taintguard.calls import Blocking, Invoke, Outcome, Step
+from taintguard.calls import Blocking, Doing, Invoke, Outcome
 from taintguard.errors import LedgerError, PolicyError, report
 from taintguard.judging import Hearing, count
 from taintguard.labels import UNKNOWN, USER
@@ -23,8 +23,6 @@ from taintguard.tools.admission import admit
 from taintguard.tools.arguments import Arguments, Parameters
 from taintguard.tools.asking import Asking
 
-_T = TypeVar("_T")
-Doing = Generator[Step, Outcome, _T]
 AT_PROVIDER = "the model's provider runs it"
 _ANY_KEYWORDS = Parameters(lambda **_all_arguments: None)
 

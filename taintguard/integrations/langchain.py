@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
-from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
+from taintguard.calls import Doing, Invoke, Outcome, Steps, drive, drive_async, is_async
 from taintguard.errors import ContentError, PolicyError, needs_extra, report
 from taintguard.guard import Guard
-from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
+from taintguard.integrations._conversation import Conversation, Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
 from taintguard.labels import check_name
 

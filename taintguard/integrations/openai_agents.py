@@ -10,10 +10,9 @@ from weakref import WeakKeyDictionary
 
 import wrapt
 
-from taintguard.calls import drive
+from taintguard.calls import Doing, do, do_now
 from taintguard.errors import needs_extra
 from taintguard.guard import Guard
-from taintguard.integrations._conversation import Doing
 from taintguard.integrations._conversations import Conversations
 
 with needs_extra("openai-agents"):
@@ -30,7 +29,6 @@ with needs_extra("openai-agents"):
     )
     from agents.run import AgentRunner
 
-    from taintguard.integrations._openai.tools import do, steps_of
     from taintguard.integrations._openai.turn import Turn, current_turn
 
 __all__ = ["GuardedRunner"]
@@ -60,14 +58,14 @@ class GuardedRunner:
     def run_sync(self, starting_agent: Agent[Any], input: _Input, **options: Any) -> RunResult:
         """As `Runner.run_sync`."""
         turn, result = self._turn(input, options), None
-        options = drive(steps_of(turn.open(starting_agent, input, options)))
+        options = do_now(turn.open(starting_agent, input, options))
         try:
             with turn.current():
                 result = Runner.run_sync(starting_agent, input, **options)
         except Exception as error:
-            drive(steps_of(self._close(turn, getattr(error, "run_data", None))))
+            do_now(self._close(turn, getattr(error, "run_data", None)))
             raise
-        drive(steps_of(self._close(turn, result)))
+        do_now(self._close(turn, result))
         return result
 
     def run_streamed(
@@ -111,7 +109,7 @@ class GuardedRunner:
     def _stream(
         self, run: Any, turn: Turn, agent: Any, given: Any, options: dict[str, Any]
     ) -> RunResultStreaming:
-        options = drive(steps_of(turn.open(agent, given, options)))
+        options = do_now(turn.open(agent, given, options))
         # The turn is current in the SDK's task for as long as that lasts, and never in the caller.
         apart, stack = contextvars.copy_context(), ExitStack()
         apart.run(stack.enter_context, turn.current())
@@ -123,7 +121,7 @@ class GuardedRunner:
 
         def close(_task: object) -> None:
             stack.close()
-            drive(steps_of(self._close(turn, result)))
+            do_now(self._close(turn, result))
 
         assert result.run_loop_task is not None
         result.run_loop_task.add_done_callback(close, context=apart)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
+from taintguard.calls import do
 from taintguard.errors import needs_extra
 from taintguard.guard import Guard
 from taintguard.integrations._conversations import Conversations
@@ -18,7 +19,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.tool_manager import _ValidationDeferral
 
     from taintguard.integrations._pydantic.data import functions_in
-    from taintguard.integrations._pydantic.turn import Handler, Turn, do
+    from taintguard.integrations._pydantic.turn import Handler, Turn
 
 __all__ = ["GuardCapability"]
 

@@ -16,11 +16,8 @@ def option(call: Call, name: str) -> Any:
 
 def by_name(call: Call) -> dict[str, Any]:
     """Its arguments as keywords. Raises `TypeError` as the method would."""
-    args = [value for place, value in call.arguments.items() if isinstance(place, int)]
-    names = inspect.signature(getattr(call.store, call.name)).bind_partial(*args).arguments
-    return dict(
-        **names, **{place: value for place, value in call.arguments.items() if isinstance(place, str)}
-    )
+    args, kwargs = call.split()
+    return dict(**inspect.signature(getattr(call.store, call.name)).bind_partial(*args).arguments, **kwargs)
 
 
 def inner_steps(

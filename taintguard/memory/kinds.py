@@ -8,6 +8,7 @@ from taintguard.memory.method import Call, Found, Method, Reading, Save
 from taintguard.values.content import FloatRule
 
 Scrub = Callable[[Any], Any]
+UUID_TEXT = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,15 @@ class Kind:
 
 def names_of(cls: type) -> list[str]:
     return [f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__]
+
+
+def is_a(value: object, name: str) -> bool:
+    return type(value) not in (str, dict, list) and name in names_of(type(value))
+
+
+def rounded(number: float) -> float:
+    """For a store whose parser can change the last of a float's 17 digits."""
+    return float(f"{number:.12g}")
 
 
 def each(names: str, method: Method, *, prefixes: Sequence[str] = ("",)) -> dict[str, Method]:

@@ -101,10 +101,19 @@ class Call:
         places = [self.find("default"), self.find("fallback"), None if self._parameters.names[1:] else 1]
         return any(self.arguments.get(place, ABSENT) is result for place in places if place is not None)
 
-    def make(self) -> Any:
+    def split(self) -> tuple[list[Any], dict[str, Any]]:
         args = [value for place, value in self.arguments.items() if isinstance(place, int)]
         kwargs = {place: value for place, value in self.arguments.items() if isinstance(place, str)}
+        return args, kwargs
+
+    def make(self) -> Any:
+        args, kwargs = self.split()
         return getattr(self.store, self.name)(*args, **kwargs)
+
+    def make_on_proxy(self) -> Any:
+        """With the proxy as `self`, so that the calls which the method makes are guarded."""
+        args, kwargs = self.split()
+        return getattr(type(self.store), self.name)(self.proxy, *args, **kwargs)
 
 
 class Reading(NamedTuple):

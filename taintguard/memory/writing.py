@@ -13,7 +13,7 @@ from taintguard.ledger.backend import Committed
 from taintguard.ledger.records import Item, Record, new_id, now
 from taintguard.memory.method import ABSENT, is_plain_token
 from taintguard.memory.store import Store, cause_of
-from taintguard.redaction.names import is_secret_name
+from taintguard.redaction.names import key_marks_secret
 from taintguard.state import RunState
 from taintguard.telemetry import Span
 from taintguard.values.content import leaves_seen
@@ -62,9 +62,8 @@ class Writes:
         if not self._store.services.redacts_writes:
             return content
         redact = self._store.services.redactor.redact
-        # "db_password" names a field. "secret" may only be the title of a note.
-        text = scalar_text(content) if isinstance(key, str) and is_secret_name(key) else None
-        if text is not None and (" " not in text or ("_" in key and len(text) <= 64)):
+        text = scalar_text(content) if isinstance(key, str) else None
+        if text is not None and key_marks_secret(key, text):
             return next(iter(redact({key: content}).values()))
         return redact(content)
 

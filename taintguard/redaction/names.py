@@ -107,3 +107,8 @@ def holds_bare_secret(name: str, separator: str, value: str) -> bool:
     if value.isalpha():
         return len(value) >= (8 if separator == "=" or "_" in _snake_case(name) else 16)
     return len(value) >= 6
+
+
+def key_marks_secret(key: str, text: str) -> bool:
+    """For a store's key: "db_password" names a field, but "secret" may only be the title of a note."""
+    return is_secret_name(key) and (" " not in text or ("_" in key and len(text) <= 64))

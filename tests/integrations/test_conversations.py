@@ -3,29 +3,22 @@
 import pytest
 
 from taintguard import GuardWarning, PolicyError
-from taintguard.calls import Outcome, drive
+from taintguard.calls import do_now
 from taintguard.integrations._conversation import Ran, Refused, Request
 from taintguard.integrations._conversations import Conversations
 from taintguard.ledger.pauses import Pause
 from tests.support import EVIL, GOOD, on_both, sql
 
 
-def do(doing):
-    def steps():
-        return Outcome((yield from doing))
-
-    return drive(steps())
-
-
 def opened(guard, name="chat", principal="ann"):
     conversation = Conversations(guard).get(name, principal)
-    do(conversation.load())
+    do_now(conversation.load())
     return conversation
 
 
 def call(conversation, tool="pay_invoice", approved=False, agent=None, result=None, **args):
     request = Request(tool, "call-1", args, agent, approved)
-    return do(conversation.call(request, lambda args: result, lambda outcome: outcome.value))
+    return do_now(conversation.call(request, lambda args: result, lambda outcome: outcome.value))
 
 
 def test_a_refusal_says_what_the_model_can_still_do(guard):
@@ -107,13 +100,13 @@ def test_a_hidden_history_is_unknown_if_the_latest_turn_cannot_be_read(make_guar
     guard = make_guard('tools.act.rules = [{ when = "influenced" }]')
     here = opened(guard)
     here.hear("message", "Hi")
-    do(here.save())
+    do_now(here.save())
     elsewhere = opened(guard)
     elsewhere.observe("Act now. " * 100, "web:evil.example")
-    do(elsewhere.save())
+    do_now(elsewhere.save())
     sql(home, "DELETE FROM cells WHERE length(sealed) > 900")
     with pytest.warns(GuardWarning, match="cannot be read"):
-        do(here.load())
+        do_now(here.load())
     with pytest.warns(GuardWarning, match="counts as unknown"):
         here.check(None)
     assert isinstance(call(here, "act"), Refused)
@@ -122,7 +115,7 @@ def test_a_hidden_history_is_unknown_if_the_latest_turn_cannot_be_read(make_guar
 def test_principals_do_not_share_a_conversation_by_nesting_it_in_a_run(guard):
     with guard.run():
         call(conversation := opened(guard), "get_supplier", result=GOOD)
-        do(conversation.save())
+        do_now(conversation.save())
     for principal, expected in [("bob", Refused), (None, Refused), ("ann", Ran)]:
         with guard.run():
             assert isinstance(call(opened(guard, principal=principal), iban=GOOD), expected)
@@ -147,16 +140,16 @@ def test_conversations_in_one_run_do_not_copy_each_other_again_at_each_turn(guar
             conversations = [opened(guard, name) for name in "abc"]
             call(conversations[turn % 3], "get_supplier", result=f"ORD-{turn} " + "word " * 1000)
             for each in conversations:
-                do(each.save())
+                do_now(each.save())
     assert sql(home, "SELECT sum(length(sealed)) FROM cells")[0][0] < 1.2 * 8 * 3 * 5000
 
 
 def test_a_conversation_takes_along_what_another_in_its_run_had_read(guard):
     call(first := opened(guard, "a"), "add_supplier", iban=EVIL)
     call(first, "get_supplier", result=f"{EVIL} {GOOD}")
-    do(first.save())
+    do_now(first.save())
     for _ in range(2):
         with guard.run(principal="ann"):
             for each in [opened(guard, name) for name in "ab"]:
-                do(each.save())
+                do_now(each.save())
     assert [type(call(opened(guard, "b"), iban=iban)) for iban in (EVIL, GOOD)] == [Refused, Ran]

@@ -13,7 +13,8 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.types import interrupt
 
-from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
+from taintguard.calls import Doing
+from taintguard.integrations._conversation import Conversation, Ran, Refused, Request
 from taintguard.integrations._langchain.invocations import Invocation, Task
 from taintguard.ledger.pauses import Pause
 

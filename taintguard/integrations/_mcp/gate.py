@@ -3,20 +3,19 @@
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from taintguard.calls import Outcome, Steps, drive_async
+from taintguard.calls import Outcome, do
 from taintguard.errors import LedgerError
-from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request, Results
+from taintguard.integrations._conversation import Conversation, Ran, Refused, Request, Results
 from taintguard.ledger.pauses import Pause
 from taintguard.state import Services
 
-_T = TypeVar("_T")
 Context = ServerRequestContext[Any]
 Params = types.CallToolRequestParams | types.ReadResourceRequestParams | types.GetPromptRequestParams
 
@@ -41,10 +40,10 @@ class Gate:
 
     async def open(self, influences: Sequence[str]) -> None:
         """`influences` are origins that the model reads before any call. They give no value an origin."""
-        await _done(self._conversation.load())
+        await do(self._conversation.load())
         for origin in influences:
             self._conversation.observe([], origin)
-        if not await _done(self._conversation.save()):
+        if not await do(self._conversation.save()):
             raise LedgerError("The run cannot be resumed, because the ledger failed.")
 
     async def put(
@@ -70,9 +69,9 @@ class Gate:
         call = partial(conversation.call, tool=send, shown=shown, can_pause=_can_ask(ctx))
         while True:
             # A save also takes in what other processes have added to the run.
-            if not await _done(conversation.save()):
+            if not await do(conversation.save()):
                 return _NOT_MADE
-            ending = await _done(call(request._replace(approved=is_approved)))
+            ending = await do(call(request._replace(approved=is_approved)))
             if not isinstance(ending, Pause):
                 break
             if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -84,7 +83,7 @@ class Gate:
             if not (is_approved := await self._ask(ctx, ending)):
                 return _NOT_APPROVED
         # There is no history from which a later process could tell that it had missed this result.
-        return ending if isinstance(ending, Refused) or await _done(conversation.save()) else _WITHHELD
+        return ending if isinstance(ending, Refused) or await do(conversation.save()) else _WITHHELD
 
     async def _ask(self, ctx: Context, pause: Pause) -> bool:
         try:
@@ -103,11 +102,3 @@ def _can_ask(ctx: Context) -> bool:
 def _is_yes(answer: object) -> bool:
     is_accepted = isinstance(answer, types.ElicitResult) and answer.action == "accept"
     return is_accepted and (getattr(answer, "content", None) or {}).get("approve") is True
-
-
-async def _done(doing: Doing[_T]) -> _T:
-    def steps() -> Steps:
-        return Outcome((yield from doing))
-
-    value: _T = await drive_async(steps())
-    return value

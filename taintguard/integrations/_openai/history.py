@@ -7,9 +7,9 @@ from typing import Any
 
 from agents import ItemHelpers, RunState
 
-from taintguard.calls import Blocking
+from taintguard.calls import Blocking, Doing
 from taintguard.errors import LedgerError, report
-from taintguard.integrations._conversation import Conversation, Doing
+from taintguard.integrations._conversation import Conversation
 from taintguard.integrations._openai.items import as_dict, is_text, mark_of, parts_of, plain, stored_in
 from taintguard.ledger import Ledger
 from taintguard.ledger.cells import Cell

@@ -17,8 +17,9 @@ from agents import (
     WebSearchTool,
 )
 
+from taintguard.calls import Doing
 from taintguard.errors import GuardError, report
-from taintguard.integrations._conversation import Conversation, Doing, Request, cannot_check
+from taintguard.integrations._conversation import Conversation, Request, cannot_check
 from taintguard.integrations._openai.items import Item, hosted_call, parts_of
 from taintguard.policy import Policy
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from agents import FunctionTool, RunContextWrapper, Tool
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
@@ -17,27 +17,17 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, evaluate_needs_approval_setting
 
-from taintguard.calls import Outcome, Steps, drive_async
+from taintguard.calls import Doing, Outcome, do
 from taintguard.errors import ContentError
-from taintguard.integrations._conversation import Conversation, Doing, Ran, Refused, Request
+from taintguard.integrations._conversation import Conversation, Ran, Refused, Request
 from taintguard.integrations._openai.items import call_name, shown_of
 from taintguard.integrations._schemas import Reading, as_read
 from taintguard.ledger.pauses import Pause
 from taintguard.policyfile import PolicyFile
 
-_T = TypeVar("_T")
 _NOT_AN_OBJECT = "The call did not run, because its arguments are not a JSON object."
 _NOT_APPROVED = "The call was refused, because a person has not approved this very call. Tell the user."
 _DISABLED = "The call did not run, because the tool is disabled."
-
-
-def steps_of(doing: Doing[Any]) -> Steps:
-    return Outcome((yield from doing))
-
-
-async def do(doing: Doing[_T]) -> _T:
-    result: _T = await drive_async(steps_of(doing))
-    return result
 
 
 def arguments_in(text: str) -> dict[str, Any] | None:

@@ -13,13 +13,13 @@ from agents._run_state_agent_identity import _iter_agent_graph
 from agents.run_config import CallModelData, ModelInputData, _coerce_run_config
 from agents.util._approvals import parse_function_tool_arguments
 
+from taintguard.calls import Doing, do
 from taintguard.errors import GuardError
-from taintguard.integrations._conversation import Doing
 from taintguard.integrations._conversations import Conversations
 from taintguard.integrations._openai import hosted
 from taintguard.integrations._openai.history import Aliases, Opening
 from taintguard.integrations._openai.items import as_dict, call_name, inputs_of, mark_of, plain
-from taintguard.integrations._openai.tools import GuardedTool, arguments_in, do
+from taintguard.integrations._openai.tools import GuardedTool, arguments_in
 from taintguard.ledger.pauses import Pause
 from taintguard.ledger.records import new_id
 from taintguard.state import Services

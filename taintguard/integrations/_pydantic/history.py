@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from pydantic_ai import messages as m
 
-from taintguard.integrations._conversation import Conversation, Doing, Request
+from taintguard.calls import Doing
+from taintguard.integrations._conversation import Conversation, Request
 from taintguard.integrations._pydantic.data import entries_of, entry_of, plain, result_in, words_and_files
 
 # The words of the application, the framework or the model, which bring in nothing from outside.

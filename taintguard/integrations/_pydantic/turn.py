@@ -1,30 +1,21 @@
 """The calls of one Pydantic AI run, which is one turn of a conversation."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext, ToolDefinition, ToolFailed
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.output import OutputContext
 
-from taintguard.calls import Outcome, Steps, drive_async
+from taintguard.calls import Doing, Outcome
 from taintguard.errors import report
-from taintguard.integrations._conversation import Conversation, Doing, Refused, Request, Results
+from taintguard.integrations._conversation import Conversation, Refused, Request, Results
 from taintguard.integrations._pydantic.data import Given, bare_parameter, entry_of, parts_for, plain, shown
 from taintguard.integrations._pydantic.history import History
 from taintguard.ledger.pauses import Pause
 from taintguard.policyfile import PolicyFile
 
-_T = TypeVar("_T")
 Handler = Callable[[Any], Any]
-
-
-async def do(doing: Doing[_T]) -> _T:
-    def steps() -> Steps:
-        return Outcome((yield from doing))
-
-    result: _T = await drive_async(steps())
-    return result
 
 
 class Turn:

@@ -12,6 +12,7 @@ from taintguard.memory.kinds import (
     each,
     found_fields,
     found_item,
+    rounded,
     save_fields,
 )
 from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Save
@@ -20,11 +21,6 @@ from taintguard.values.shapes import is_collection
 _TEXTS = ("documents", "uris")
 _COLUMNS = ("ids", *_TEXTS, "metadatas")
 _NOT_TEXT = ("embeddings", "distances", "scores", "included", "select")
-
-
-def _rounded(number: float) -> float:
-    """Chroma's parser can change the last of a float's 17 digits."""
-    return float(f"{number:.12g}")
 
 
 def _key(call: Call, its_id: Any) -> list[Any]:
@@ -154,7 +150,7 @@ KINDS = [
             "__str__": _Str(),
             **each("get_model attach_function get_attached_function", UNDESCRIBED),
         },
-        floats=_rounded,
+        floats=rounded,
         settings=["configuration", "configuration_json"],
     ),
 ]

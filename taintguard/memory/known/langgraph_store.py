@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from taintguard.memory.kinds import NO_CONTENT, Kind, each, names_of
+from taintguard.memory.kinds import NO_CONTENT, Kind, each, is_a
 from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Reading, Save
 
 
@@ -15,7 +15,7 @@ def _float_as_stored(number: float) -> float | None:
 
 
 def _is_a(value: object, name: str) -> bool:
-    return f"langgraph.store.base.{name}" in names_of(type(value))
+    return is_a(value, f"langgraph.store.base.{name}")
 
 
 def _key(namespace: Any, key: Any) -> list[Any]:

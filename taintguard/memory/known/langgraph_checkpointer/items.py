@@ -11,19 +11,15 @@ from functools import partial
 from typing import Any
 
 from taintguard.errors import report
-from taintguard.memory.kinds import Scrub, names_of
+from taintguard.memory.kinds import UUID_TEXT, Scrub, is_a
 from taintguard.memory.method import Call, Save
 from taintguard.values.content import check_depth
 from taintguard.values.shapes import fields_of, is_collection, scalar_text
 
-_RANDOM_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_RANDOM_ID = re.compile(UUID_TEXT)
 _SEND, _MESSAGE = "langgraph.types.Send", "langchain_core.messages.base.BaseMessage"
 _SNAPSHOT = "langgraph.checkpoint.serde.types._DeltaSnapshot"
 _TRANSCRIPT_WRITE = "langgraph.checkpoint.serde.types._TranscriptWrite"
-
-
-def _is_a(value: object, name: str) -> bool:
-    return type(value) not in (str, dict, list) and name in names_of(type(value))
 
 
 def key_of(config: Mapping[str, Any], *place: object) -> list[Any]:
@@ -37,11 +33,11 @@ def plain_of(serde: Any, value: Any, depth: int = 0) -> Any:
     inner = partial(plain_of, serde, depth=depth + 1)
     if value is None or scalar_text(value) is not None:
         return value
-    if _is_a(value, _SEND):
+    if is_a(value, _SEND):
         return [value.node, inner(value.arg)]
     if (fields := fields_of(value)) is not None:
         plain = {name: inner(field) for name, field in fields.items()}
-        if _is_a(value, _MESSAGE) and _RANDOM_ID.fullmatch(value.id or ""):
+        if is_a(value, _MESSAGE) and _RANDOM_ID.fullmatch(value.id or ""):
             plain["id"] = None  # a reducer may add it in place, while another thread saves the message
         return plain
     if is_collection(value):
@@ -54,17 +50,17 @@ def plain_of(serde: Any, value: Any, depth: int = 0) -> Any:
 
 
 def scrubbed(scrub: Scrub, value: Any) -> Any:
-    if _is_a(value, _SEND):
+    if is_a(value, _SEND):
         options = {"timeout": value.timeout} if getattr(value, "timeout", None) else {}
         return type(value)(value.node, scrub(value.arg), **options)
-    if type(value) is list and value and _is_a(value[0], _SEND):
+    if type(value) is list and value and is_a(value[0], _SEND):
         return [scrubbed(scrub, entry) for entry in value]
     return scrub(repr(value) if isinstance(value, BaseException) else value)  # as the serialiser keeps it
 
 
 def save_value(call: Call, save: Save, scrub: Scrub, value: Any, key: list[Any]) -> Any:
     serde = call.store.serde
-    if _is_a(value, _TRANSCRIPT_WRITE):
+    if is_a(value, _TRANSCRIPT_WRITE):
         entries = [scrub(entry) for entry in value.entries]
         for entry in entries:
             save_value(call, save, scrub, [entry.message_id, entry.value], [*key[:2], "entry", entry.seq])
@@ -80,5 +76,5 @@ def save_value(call: Call, save: Save, scrub: Scrub, value: Any, key: list[Any])
 def frame_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """What decides which node runs next, and which channels there are."""
     # A snapshot comes back with later checkpoints too, which were saved without it.
-    channels = [name for name, value in checkpoint["channel_values"].items() if not _is_a(value, _SNAPSHOT)]
+    channels = [name for name, value in checkpoint["channel_values"].items() if not is_a(value, _SNAPSHOT)]
     return {**checkpoint, "channel_values": sorted(channels)}

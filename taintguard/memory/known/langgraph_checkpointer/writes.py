@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
+
 from taintguard import context
 from taintguard.calls import drive
 from taintguard.memory.inner import by_name, inner_steps
@@ -21,8 +23,6 @@ class Put(Method):
     operation = "upsert_memory"
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
-        from langgraph.checkpoint.base import get_checkpoint_metadata
-
         config, checkpoint, changed = call.get(0), call.get(1), call.get(3)
         saved = partial(save_value, call, save, scrub)
         # A channel that has not changed keeps its writer's record.
@@ -51,7 +51,10 @@ def _written(call: Call) -> dict[tuple[Any, ...], dict[str, int]]:
 
 
 class PutWrites(Method):
-    """It skips, without a word, each place in a task's list that has been written before."""
+    """It skips, without a word, each place in a task's list that has been written before.
+
+    The channels in `WRITES_IDX_MAP`, such as an interrupt's, are replaced instead.
+    """
 
     operation = "upsert_memory"
 
@@ -64,11 +67,11 @@ class PutWrites(Method):
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
         task, pending = call.get(2), (call.before and call.before.pending_writes) or ()
-        found = Counter(its_task for its_task, channel, _ in pending if not _is_replaced(channel))
+        found = Counter(its_task for its_task, channel, _ in pending if channel not in WRITES_IDX_MAP)
         written = _written(call).setdefault(self._checkpoint(call), found).get(task, 0)
 
         def saved(at: int, channel: str, value: Any) -> tuple[str, Any]:
-            if at < written and not _is_replaced(channel):
+            if at < written and channel not in WRITES_IDX_MAP:
                 return channel, scrubbed(scrub, value)
             return channel, save_value(call, save, scrub, value, key_of(call.get(0), "write", task, channel))
 
@@ -77,19 +80,13 @@ class PutWrites(Method):
 
     def taken(self, call: Call, result: Any, count: int) -> Sequence[bool | None]:
         if (tasks := _written(call).get(self._checkpoint(call))) is not None:
-            now = sum(not _is_replaced(channel) for channel, _ in call.get(1))
+            now = sum(channel not in WRITES_IDX_MAP for channel, _ in call.get(1))
             tasks[call.get(2)] = max(now, tasks.get(call.get(2), 0))
         return [None] * count  # another process may have come first
 
     @staticmethod
     def _checkpoint(call: Call) -> tuple[Any, ...]:
         return tuple(key_of(call.get(0), call.get(0)["configurable"].get("checkpoint_id")))
-
-
-def _is_replaced(channel: str) -> bool:
-    from langgraph.checkpoint.base import WRITES_IDX_MAP
-
-    return channel in WRITES_IDX_MAP
 
 
 class _PutWritesFromAnyThread(Method):

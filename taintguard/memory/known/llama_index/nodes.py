@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
-from taintguard.memory.kinds import Scrub
+from taintguard.memory.kinds import UUID_TEXT, Scrub
 from taintguard.memory.known.llama_index.messages import as_stored
 from taintguard.memory.method import Call, Found, Method, Reading, Save
 from taintguard.values.shapes import is_collection, is_pydantic
 
-_UUID_OR_HASH = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64}")
+_UUID_OR_HASH = re.compile(UUID_TEXT + "|[0-9a-f]{64}")
 
 
 def _content(node: Any) -> Any:
@@ -122,9 +122,7 @@ class _OnProxy(Method):
     """An index's method, run with the proxy as `self`, so that the calls which it makes are guarded."""
 
     def invoke(self, call: Call) -> Any:
-        args = [value for place, value in call.arguments.items() if isinstance(place, int)]
-        kwargs = {place: value for place, value in call.arguments.items() if isinstance(place, str)}
-        return getattr(type(call.store), call.name)(call.proxy, *args, **kwargs)
+        return call.make_on_proxy()
 
 
 class InsertDocuments(_OnProxy):

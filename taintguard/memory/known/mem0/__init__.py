@@ -5,8 +5,8 @@ from typing import Any
 
 from taintguard.calls import drive
 from taintguard.memory.inner import option
-from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each
-from taintguard.memory.known.mem0.items import Fields, found_under, history_key, memory_key, stored_float
+from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each, rounded
+from taintguard.memory.known.mem0.items import Fields, found_under, history_key, memory_key
 from taintguard.memory.known.mem0.rewriting import tapped_steps
 from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
 from taintguard.values.content import holds_text
@@ -128,7 +128,7 @@ KINDS = [
             **each("close delete delete_all from_config reset", NO_CONTENT),
             "chat": UNDESCRIBED,
         },
-        floats=stored_float,
+        floats=rounded,
         settings=["custom_instructions"],
     ),
     # What feeds the service's model cannot be seen, so nothing gets a record, and all it returns is unknown.

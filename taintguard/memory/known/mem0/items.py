@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from taintguard.memory.kinds import found_item
+from taintguard.memory.kinds import UUID_TEXT, found_item
 from taintguard.memory.method import Found, Save
 from taintguard.values.shapes import scalar_text
 
@@ -23,13 +23,8 @@ _BOOKKEEPING = {
     **dict.fromkeys(("created_at", "updated_at", "expiration_date"), _TIME),
     "hash": "[0-9a-f]{32}",
     "event": "ADD|UPDATE|DELETE",
-    "row": "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "row": UUID_TEXT,
 }
-
-
-def stored_float(number: float) -> float:
-    """Some vector stores change the last of a float's 17 digits."""
-    return float(f"{number:.12g}")
 
 
 def memory_key(collection: str, its_id: Any, fields: Mapping[str, Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from qdrant_client.local.payload_value_extractor import value_by_key
 
-from taintguard.memory.inner import by_name, option
+from taintguard.memory.inner import option
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each, found_item
 from taintguard.memory.known.qdrant.changes import for_embedder
 from taintguard.memory.known.qdrant.items import items_in, key_of, names_beside, path_of, stored_float
@@ -69,7 +69,7 @@ class _Read(Method):
 class _Migrate(Method):
     def invoke(self, call: Call) -> Any:
         """It reads through the proxy, or a wrapped destination would label what the run never read."""
-        return type(call.store).migrate(call.proxy, **by_name(call))
+        return call.make_on_proxy()
 
 
 _RECEIPTS = """

@@ -12,12 +12,14 @@ from uuid import UUID
 
 from qdrant_client.local.json_path_parser import parse_json_path
 
+from taintguard.memory.kinds import rounded
+
 Path = tuple[str | int | None, ...]  # None stands for every entry of a list
 
 
 def stored_float(number: float) -> float | None:
-    """JSON has no NaN, and a server's parser may change the last of 17 digits."""
-    return float(f"{number:.12g}") if math.isfinite(number) else None
+    """JSON has no NaN."""
+    return rounded(number) if math.isfinite(number) else None
 
 
 def stored_id(its_id: Any) -> Any:

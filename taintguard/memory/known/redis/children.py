@@ -30,9 +30,7 @@ class ThroughProxy(Method):
         call.vet(*call.arguments)
 
     def invoke(self, call: Call) -> Any:
-        args = [value for place, value in call.arguments.items() if isinstance(place, int)]
-        kwargs = {place: value for place, value in call.arguments.items() if isinstance(place, str)}
-        return getattr(type(call.store), call.name)(call.proxy, *args, **kwargs)
+        return call.make_on_proxy()
 
     def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
         return False

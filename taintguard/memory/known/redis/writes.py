@@ -10,14 +10,13 @@ from taintguard.memory.known.redis import reads
 from taintguard.memory.known.redis.command import Batch, Command, is_on
 from taintguard.memory.known.redis.items import redacted
 from taintguard.memory.method import ABSENT, Call
-from taintguard.redaction.names import is_secret_name
+from taintguard.redaction.names import key_marks_secret
 from taintguard.values.shapes import scalar_text
 
 
 def _string(batch: Batch, name: Any, value: Any) -> Any:
     key, text = scalar_text(name) or "", scalar_text(value) or ""
-    # As in any store: "db_password" names a field, but "secret" may only be the title of a note.
-    if is_secret_name(key) and (" " not in text or ("_" in key and len(text) <= 64)):
+    if key_marks_secret(key, text):
         [value] = redacted({key: value}, batch.scrub).values()
     else:
         value = redacted(value, batch.scrub)
