@@ -1,10 +1,18 @@
 """Stops poisoned agent memory from turning into harmful tool calls.
 
-The public interface is the names below, `testing`, and the framework modules in `integrations`.
+The public interface is the names below, `stores`, `team`, `testing`, and the framework modules in `integrations`.
 """
 
 from taintguard.approvers import ApprovalRequest, ask_in_queue, ask_in_terminal
-from taintguard.errors import ContentError, GuardError, GuardWarning, LedgerError, NoRunError, PolicyError
+from taintguard.errors import (
+    ContentError,
+    GuardError,
+    GuardWarning,
+    LedgerError,
+    NoRunError,
+    PolicyError,
+    StoreError,
+)
 from taintguard.guard import Guard
 from taintguard.labels import Label
 from taintguard.memory import Profile, Read, Write
@@ -33,6 +41,7 @@ __all__ = [
     "Read",
     "Redactor",
     "Run",
+    "StoreError",
     "Write",
     "ask_in_queue",
     "ask_in_terminal",

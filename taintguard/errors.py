@@ -25,6 +25,10 @@ class LedgerError(GuardError):
     """The ledger or its key cannot be used."""
 
 
+class StoreError(GuardError):
+    """One of taintguard's own stores is damaged, closed or out of reach."""
+
+
 class NoRunError(GuardError, RuntimeError):
     """A guarded call was made outside any run under ``Guard(require_run=True)``, or an isolated run was."""
 

@@ -100,6 +100,11 @@ class RunState:
         return not self._trusted
 
     @property
+    def acting_agent(self) -> str | None:
+        """A nested run with no name of its own acts for the agent around it."""
+        return next((agent for agent, _ in reversed(self.callers) if agent), None)
+
+    @property
     def outermost(self) -> "RunState":
         return self._parent.outermost if self._parent else self
 

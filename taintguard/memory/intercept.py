@@ -9,7 +9,7 @@ from taintguard import context
 from taintguard.calls import BECOME_ASYNC, Invoke, Outcome, Step, Steps
 from taintguard.memory.kinds import NO_CONTENT
 from taintguard.memory.method import Call, Found, Method
-from taintguard.memory.reading import take_in
+from taintguard.memory.reading import look_up, take_in
 from taintguard.memory.store import Store
 from taintguard.memory.writing import Writes
 from taintguard.relays import needs_relay, relay
@@ -111,12 +111,7 @@ class Interception:
         if span is None:
             with self._store.services.telemetry.memory_span("search_memory", self._store.name) as span:
                 return (yield from self._read(found, span))
-        tally = yield from take_in(self._store, found, context.readers(run))
-        if span.is_recording:
-            span.set_memory(tally.items, tally.labelled, tally.label or run.label)
-            # The untrusted last, since an SDK drops the earliest of too many links.
-            for span_id, label in sorted(tally.writes.items(), key=lambda write: not write[1].trusted):
-                span.link(span_id, label)
+        take_in(self._store, (yield from look_up(self._store, found)), run, span)
 
     def _needed_run(self) -> RunState:
         self._run = self._run or context.run_for_call(

@@ -38,6 +38,11 @@ def wrap(services: Services, store: Any, name: str, profile: Profile | None) -> 
     return _proxy_class(_operators_of(cls))(store, wrapped, methods, kind.settings)
 
 
+def store_of(proxy: Any) -> Store:
+    store: Store = proxy._self_store
+    return store
+
+
 def described_methods(proxy: object) -> Collection[str] | None:
     """None if it is no wrapped store."""
     return proxy._self_methods.keys() if isinstance(proxy, _MemoryProxy) else None

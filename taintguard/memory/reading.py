@@ -1,26 +1,20 @@
 """A read: look the items up, in one query, and add them to the run."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from taintguard.calls import Blocking, Outcome
-from taintguard.context import running_calls
+from taintguard import context
+from taintguard.calls import Blocking, Doing, Outcome
 from taintguard.errors import ContentError, report
 from taintguard.labels import UNKNOWN, UNKNOWN_LABEL, Label, mix
 from taintguard.ledger.ledger import Proof
-from taintguard.ledger.records import Item
+from taintguard.ledger.records import Item, Record
 from taintguard.memory.method import Found, Reading
 from taintguard.memory.store import Store, cause_of
 from taintguard.state import RunState
+from taintguard.telemetry import Span
 from taintguard.values.content import holds_text
-
-
-class Tally(NamedTuple):
-    items: int
-    labelled: int
-    label: Label | None  # of all that was read
-    writes: dict[str, Label]  # by the id of each span that wrote some of it
 
 
 class _Match(NamedTuple):
@@ -29,24 +23,46 @@ class _Match(NamedTuple):
     proof: Proof
 
 
-def take_in(
-    store: Store, found: Sequence[Found], runs: Sequence[RunState]
-) -> Generator[Blocking, Outcome, Tally]:
+class Checked(NamedTuple):
+    """One entry of a result, with what the ledger says of it. No run has read it yet."""
+
+    store: Store
+    entry: Found
+    match: _Match | None
+
+    @property
+    def records(self) -> list[Record]:
+        return self.match.proof.records if self.match else []
+
+    def label_for(self, principal: str | None) -> Label:
+        """What a run of `principal` takes on by reading it."""
+        if self.match is None:
+            is_item = bool(self.entry.readings)
+            return Label(False, True, frozenset({UNKNOWN, *[f"memory:{self.store.name}"] * is_item}))
+        label = _recorded_label(self.store, self.match.proof, principal)
+        return mix([label, UNKNOWN_LABEL]) if _extras(self.match) else label
+
+
+class _Tally(NamedTuple):
+    items: int
+    labelled: int
+    label: Label | None  # of all that was read
+    writes: dict[str, Label]  # by the id of each span that wrote some of it
+
+
+def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
     ledger = store.services.ledger
     options = [_options(store, entry) for entry in found]
     items = [item for each in options for _, item in each]
     outcome = (yield Blocking(partial(ledger.look_up, items, ledger.deadline()))) if items else Outcome([])
     proofs = iter([Proof([])] * len(items) if outcome.error else outcome.value)
-    matches: list[_Match | None] = []
+    checked = []
     damaged = False
-    for each in options:
+    for entry, each in zip(found, options, strict=True):
         answered = [_Match(reading, item, next(proofs)) for reading, item in each]
         best = next((match for match in answered if match.proof.records or match.proof.damaged), None)
         damaged = damaged or bool(best and best.proof.damaged)
-        matches.append(best if best and best.proof.records else None)
-
-    tallies = [_add_to_run(store, run, found, matches) for run in runs]
-    store.services.telemetry.metrics.read(store.name, tallies[0].items, tallies[0].labelled)
+        checked.append(Checked(store, entry, best if best and best.proof.records else None))
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
@@ -54,7 +70,23 @@ def take_in(
         )
     if damaged:
         report(f"A ledger record for {store.shown_name} is forged or damaged, so its item reads as unknown.")
-    return tallies[0]
+    return checked
+
+
+def take_in(store: Store, checked: Sequence[Checked], run: RunState, span: Span | None = None) -> None:
+    """`run` has read these."""
+    telemetry = store.services.telemetry
+    if span is None:
+        with telemetry.memory_span("search_memory", store.name) as span:
+            return take_in(store, checked, run, span)
+    tally, *_ = [_add_to_run(store, reader, checked) for reader in context.readers(run)]
+    telemetry.metrics.read(store.name, tally.items, tally.labelled)
+    if span.is_recording:
+        span.set_memory(tally.items, tally.labelled, tally.label or run.label)
+        # The untrusted last, since an SDK drops the earliest of too many links.
+        for span_id, label in sorted(tally.writes.items(), key=lambda write: not write[1].trusted):
+            span.link(span_id, label)
+    return None
 
 
 def _options(store: Store, entry: Found) -> list[tuple[Reading, Item]]:
@@ -67,35 +99,34 @@ def _options(store: Store, entry: Found) -> list[tuple[Reading, Item]]:
     return options
 
 
-def _add_to_run(
-    store: Store, run: RunState, found: Sequence[Found], matches: Sequence[_Match | None]
-) -> Tally:
+def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked]) -> _Tally:
     labels: list[Label] = []
     record_ids: list[str] = []
     writes: dict[str, Label] = {}
     proofs_added: set[int] = set()  # a search may return one text many times
     items = labelled = 0
-    for entry, match in zip(found, matches, strict=True):
+    calls = context.running_calls()
+    for each in checked:
+        entry, match = each.entry, each.match
         if match:
             if id(match.proof) not in proofs_added:
                 proofs_added.add(id(match.proof))
                 labels.append(_add_labelled(store, run, entry, match))
-                record_ids += [record.id for record in match.proof.records]
-                writes |= {r.span: r.claim.label for r in match.proof.records if r.span}
-            labels += _add_extras(run, match)
+                record_ids += [record.id for record in each.records]
+                writes |= {record.span: record.claim.label for record in each.records if record.span}
+            if extras := _extras(match):
+                labels.append(UNKNOWN_LABEL)
+                run.recall_unknown(extras, calls)
             items, labelled = items + 1, labelled + 1
-        elif not entry.readings:
-            labels.append(UNKNOWN_LABEL)
-            run.recall_unknown(entry.shown, running_calls())
-        elif not _is_blank(entry.shown):
-            labels.append(Label(False, True, frozenset({f"memory:{store.name}", UNKNOWN})))
+        elif not (entry.readings and _is_blank(entry.shown)):
+            labels.append(each.label_for(run.principal))
             run.absorb(labels[-1])
-            run.recall_unknown(entry.shown, running_calls())
-            items += 1
+            run.recall_unknown(entry.shown, calls)
+            items += bool(entry.readings)
     label = mix(labels) if labels else None
     details = {"store": store.name, "items": items, "labelled": labelled, "records": record_ids}
     run.log("read", {**details, "trusted": label.trusted if label else None})
-    return Tally(items, labelled, label, writes)
+    return _Tally(items, labelled, label, writes)
 
 
 def _is_blank(content: object) -> bool:
@@ -103,13 +134,17 @@ def _is_blank(content: object) -> bool:
     return isinstance(content, str | bytes | list | tuple | dict | set) and not content
 
 
-def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> Label:
+def _recorded_label(store: Store, proof: Proof, principal: str | None) -> Label:
     policy = store.services.policy
-    claims = [record.claim for record in match.proof.records]
-    label = mix(
-        policy.retold(policy.out_of_memory(claim.label, store.name), claim.principal, run.principal)
-        for claim in claims
+    return mix(
+        policy.retold(policy.out_of_memory(claim.label, store.name), claim.principal, principal)
+        for claim in (record.claim for record in proof.records)
     )
+
+
+def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> Label:
+    label = _recorded_label(store, match.proof, run.principal)
+    claims = [record.claim for record in match.proof.records]
     if match.proof.by_key:
         # A key has several records only while it is unknown whether the store took the later ones.
         claims = [min(claims, key=lambda claim: claim.trusted)]
@@ -117,13 +152,11 @@ def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> L
     if entry.key_only:
         hidden = len(match.item.content.leaves)
         leaves = [""] * hidden + leaves[hidden:]
-    run.recall(leaves, label, claims, running_calls())
+    run.recall(leaves, label, claims, context.running_calls())
     return label
 
 
-def _add_extras(run: RunState, match: _Match) -> list[Label]:
+def _extras(match: _Match) -> list[object]:
+    """Text that came with the item, and that its record does not cover."""
     added = [*match.reading.added, *(() if match.proof.by_key else match.reading.added_unless_keyed)]
-    if added and holds_text(added):
-        run.recall_unknown(added, running_calls())
-        return [UNKNOWN_LABEL]
-    return []
+    return added if added and holds_text(added) else []
