@@ -1,6 +1,6 @@
 """Stops poisoned agent memory from turning into harmful tool calls.
 
-The public interface is the names below, `stores`, `team`, `testing`, and the framework modules in `integrations`.
+The public interface is the names below, `stores`, `team`, `testing`, and the modules in `integrations`.
 """
 
 from taintguard.approvers import ApprovalRequest, ask_in_queue, ask_in_terminal
