@@ -9,9 +9,11 @@ import msgspec
 
 from taintguard import context
 from taintguard.errors import ContentError, LedgerError, report
+from taintguard.journal import Leaves, Restored
 from taintguard.labels import UNKNOWN_LABEL
 from taintguard.ledger.cells import Cell
 from taintguard.ledger.records import Claim, new_id, now
+from taintguard.lineage import Author
 from taintguard.state import RunState, Services
 from taintguard.telemetry.baggage import Carrier, reference_in
 from taintguard.values.content import Content, flatten
@@ -26,6 +28,7 @@ class Sent(msgspec.Struct, frozen=True):
     counted_as: str | None  # for limits per run
     limits: list[list[str]]  # lists of tools, of which a tool must be in each
     span: str | None
+    at: int | None = None
 
 
 class Arrival(NamedTuple):
@@ -43,14 +46,20 @@ def send(run: RunState, message: object) -> Carrier:
     policy, limits = run.services.policy_file.refresh(), run.tool_lists()
     if not policy.observes:
         limits += [[*tools.patterns] for tools in policy.tools_of_agents(run.callers)]
-    reference = secrets.token_urlsafe(24)
+    reference, deadline = secrets.token_urlsafe(24), ledger.deadline()
     run.family.has_counted = True  # the receiver may count under this id
     with run.services.telemetry.own_span("send_message") as span:
-        sent = Sent(new_id(), run.id, run.claim(content.leaves), run.family.run_id, limits, span.id)
+        values: set[str] = set()
+        while True:
+            run.descent.commit_links(deadline)
+            claim, at = run.claim(content.leaves, values), run.family.now()
+            if not run.descent.new_links()[0]:  # or another task has read something meanwhile
+                break
+        sent = Sent(new_id(), run.id, claim, run.family.run_id, limits, span.id, at)
         span.set_label(sent.claim.label)
         cells = {_name(reference, content): Cell(msgspec.json.encode(sent), now() + LIFETIME)}
-        ledger.messages.change(cells, lambda _: cells, ledger.deadline())
-    run.log("send", {"message": sent.id, "trusted": sent.claim.trusted})
+        ledger.messages.change(cells, lambda _: cells, deadline)
+    run.log("send", {"message": sent.id, "trusted": sent.claim.trusted}, values, at)
     return Carrier(reference)
 
 
@@ -80,7 +89,9 @@ def take_in(run: RunState, arrival: Arrival) -> None:
             report(f"A message counts as unknown: {arrival.fault}.")
             return
         label = policy.retold(sent.claim.label, sent.claim.principal, run.principal)
-        run.recall(arrival.leaves, label, [sent.claim], context.running_calls())
+        author = Author(sent.run, sent.at or now(), linked=sent.at is not None)
+        run.descent.read_from([author])
+        run.recall(Restored(Leaves(arrival.leaves), [sent.claim], [author]), label, context.running_calls())
         span.set_label(label)
         if sent.span:
             span.link(sent.span, label)

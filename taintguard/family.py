@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from functools import partial
 from typing import Any, NamedTuple
 
 from taintguard.forks import HeldAcrossForks
-from taintguard.journal import INFLUENCED, Entry, Learned, Leaves, Passed, Restored, Said, Seen
-from taintguard.labels import Provenance
+from taintguard.journal import INFLUENCED, Echoing, Entry, Learned, Leaves, Passed, Restored, Said, Seen
+from taintguard.knowledge import Knowledge
+from taintguard.ledger.records import now
 from taintguard.values.echo import CallEcho
-from taintguard.values.index import ValueIndex
-from taintguard.values.phrases import Source
-from taintguard.values.places import restore
 from taintguard.values.supplied import Supplied
 
 
@@ -20,15 +17,6 @@ class Recalled(NamedTuple):
 
     leaves: Sequence[str] | None  # None if they were unreadable
     calls: Set[object]  # the tool calls that made it; empty if that is not known
-
-
-class Knowledge:
-    """What the runs of a family know, or what an isolated one among them knows besides."""
-
-    def __init__(self) -> None:
-        self.values = ValueIndex()
-        self.requests: list[tuple[str | None, str]] = []  # what each principal said
-        self.messages: set[str] = set()  # by digest
 
 
 class Family(HeldAcrossForks):
@@ -40,11 +28,18 @@ class Family(HeldAcrossForks):
         self.run_id = run_id
         self.has_counted = False  # until then, `count_as` may change that
         self.principal = principal
-        self.knowledge = Knowledge()
+        self.knowledge = Knowledge(principal)
+        self._latest = 0
         self.recalled: list[Recalled] = []
         self.journal: list[tuple[Entry, object]] = []  # each with the saved run that it came from, if any
         self.saved: dict[str, Any] = {}  # the `SavedRun`s that it follows, by name
         self._logs: defaultdict[int, Supplied] = defaultdict(Supplied)
+
+    def now(self) -> int:
+        """Never earlier than before, so that a write cannot seem to precede the read that it came from."""
+        with self.lock:
+            self._latest = max(self._latest, now())
+            return self._latest
 
     def count_as(self, run_id: str | None) -> None:
         """Go on with another run's counts, unless it has some already."""
@@ -62,16 +57,10 @@ class Family(HeldAcrossForks):
             match entry:
                 case Passed(log, leaves):
                     self._logs[log].add(leaves.texts if leaves else None)
-                case Learned(leaves, proven, suspected, whole, echoing):
-                    logs = [self._logs[echoing.log], self._logs[INFLUENCED]] if echoing else []
-                    echo = CallEcho(logs, echoing.vouched) if echoing else None
-                    add = knowledge.values.add_whole if whole else knowledge.values.add
-                    add(leaves.texts, Source(Provenance(proven, suspected), echo))
-                case Restored(leaves, claims):
-                    for places in (partial(claim.places_for, self.principal) for claim in claims):
-                        knowledge.values.later(partial(restore, leaves.texts, places))
-                case Said(principal, leaves):
-                    knowledge.requests += [(principal, text) for text in leaves.texts]
+                case Learned(echo=Echoing(log, vouched)):
+                    knowledge.learn(entry, CallEcho([self._logs[log], self._logs[INFLUENCED]], vouched))
+                case Learned() | Restored() | Said():
+                    knowledge.learn(entry)
                 case Seen(digests):
                     knowledge.messages.update(digests)
             if knowledge is self.knowledge:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from taintguard.ledger.records import Claim
+from taintguard.lineage import Author
 from taintguard.values.content import JsonText
 
 INFLUENCED = 0  # the log of what was passed while influenced; each call has another of its own
@@ -45,6 +46,7 @@ class Learned(_Entry, frozen=True):
     suspected: frozenset[str]
     whole: bool = False
     echo: Echoing | None = None
+    by: Author | None = None
 
 
 class Restored(_Entry, frozen=True):
@@ -52,11 +54,14 @@ class Restored(_Entry, frozen=True):
 
     leaves: Leaves
     claims: Sequence[Claim]
+    by: Sequence[Author] = ()  # of each claim
+    store: str | None = None
 
 
 class Said(_Entry, frozen=True):
     principal: str | None
     leaves: Leaves
+    by: Author | None = None
 
 
 class Seen(_Entry, frozen=True):
@@ -73,7 +78,13 @@ class Labelled(_Entry, frozen=True):
     origins: frozenset[str]
 
 
-Entry = Passed | Learned | Restored | Said | Seen | Labelled
+class Saved(_Entry, frozen=True):
+    """Whoever resumes the run descends from the one that saved it."""
+
+    by: Author
+
+
+Entry = Passed | Learned | Restored | Said | Seen | Labelled | Saved
 
 
 def encode(entries: Sequence[Entry]) -> bytes:

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -96,12 +97,14 @@ class Hearing:
             details |= {"would_be": decision.would_be, "observed": decision.observed}
         if self._survey is not None:
             details["arguments"] = self._survey
-        self._run.log("decision", details, self._witness.values)
+        event = self._run.log("decision", details, self._witness.values)
+        decision = replace(decision, id=event.id)
         listed = decision.tool if decision.tool in self._policy.tools else None  # a model can make up others
         seconds = time.perf_counter() - self._began
         self._services.telemetry.metrics.decided(listed, decision.verdict, decision.would_be, seconds)
         if span.is_recording:
             span.set("taintguard.decision.verdict", decision.verdict)
+            span.set("taintguard.decision.id", decision.id)
             span.set("taintguard.decision.would_be", decision.would_be)
             span.set("taintguard.policy.hash", decision.policy_hash or None)
             span.set_label(self._run.label)

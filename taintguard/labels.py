@@ -9,6 +9,7 @@ USER = "user"
 UNKNOWN = "unknown"
 PRINCIPAL = "principal"
 ISOLATED = "isolated"  # only ever suspected: marks what an isolated run handed back
+REVOKED = "revoked"  # marks a label or a value that a revocation has reached
 MAX_NAME = 200
 
 KIND = re.compile(r"[a-z][a-z0-9_-]{0,31}")

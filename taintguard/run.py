@@ -44,6 +44,7 @@ class Run:
     @property
     def label(self) -> Label:
         """The least trusted, most sensitive mix of all that the run has read."""
+        self._state.descent.catch_up()
         return self._state.label
 
     def observe(self, content: object, *, origin: str) -> None:
@@ -59,6 +60,7 @@ class Run:
         This explains; it does not authorise. It also names an untrusted source that held a disguised form of
         the value, which no rule accepts.
         """
+        self._state.descent.catch_up()
         return origins_of(self._state, value)
 
     def check(self, tool: str, args: Mapping[str, Any]) -> Decision:
@@ -66,6 +68,7 @@ class Run:
         _check_call(tool, args)
         state, services = self._state, self._state.services
         policy = services.policy_file.refresh()
+        state.descent.catch_up()
         with services.telemetry.check_span(policy.shown_name(tool)) as span:
             hearing = Hearing(services, policy, state, tool, args)
             if hearing.needs_ledger:
@@ -81,6 +84,7 @@ class Run:
         """`args` without the secrets that the policy masks. Check and call the tool with these."""
         _check_call(tool, args)
         services = self._state.services
+        self._state.descent.catch_up()
         return {**args, **mask(services, services.policy_file.refresh(), self._state, tool, args)}
 
     def record(self, tool: str, args: Mapping[str, Any], result: object) -> None:
@@ -158,7 +162,7 @@ class Run:
         self._visits[scope] = span
         context.open_runs.add(scope)
         if host := _host_of(scope):
-            _pass_label(host, state)
+            host.taint(state)
         return self
 
     def __exit__(
@@ -170,10 +174,10 @@ class Run:
         context.open_runs.discard(scope)
         scope.leave()
         if (host := _host_of(scope)) and host.knowledge[-1] not in self._state.knowledge:
-            _pass_label(self._state, host)
+            self._state.taint(host)
         if self._state.is_isolated and (quoting := _that_may_quote(error)):
             self._state.break_isolation(quoting)
-        label = self.label
+        label = self._state.label
         span.set_label(label)
         span.end(error)
         self._state.log("end", {"trusted": label.trusted, "internal": label.internal})
@@ -206,11 +210,6 @@ def _host_of(scope: context.Scope) -> RunState | None:
     """The run in whose block an unrelated run was entered. Text can pass between them, so labels must."""
     outer = scope.outer
     return outer.run if outer and outer.run.knowledge[-1] is not scope.run.knowledge[-1] else None
-
-
-def _pass_label(giver: RunState, taker: RunState) -> None:
-    if label := giver.label_for(taker):
-        taker.absorb(label)
 
 
 def _check_call(tool: object, args: object) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from taintguard import journal
 from taintguard.errors import ContentError, LedgerError, report
-from taintguard.journal import Entry, Labelled, Seen
+from taintguard.journal import Entry, Labelled, Saved, Seen
 from taintguard.labels import UNKNOWN, UNKNOWN_LABEL, Label, mix
 from taintguard.ledger.runs import Head
 from taintguard.state import RunState, Services
@@ -95,15 +95,19 @@ class SavedRun:
         with self._turn(deadline):
             while True:
                 self._load(deadline)
+                run.descent.commit_links(deadline)
                 with run.family.lock:
-                    end, label = len(run.family.journal), run.label_for(run)
+                    if run.descent.new_links()[0]:
+                        continue  # another task has read something meanwhile
+                    end, label, author = len(run.family.journal), run.label_for(run), run.descent.author()
                 entries = self._unsaved(end)
                 if label and label != self._label_saved:
                     known = self._label_saved.origins if self._label_saved else frozenset()
                     entries.append(Labelled(label.trusted, label.internal, label.origins - known))
                 head = self._head or Head(run.agent, run.session, run.tool_lists(), run.family.run_id)
                 if entries or not self._head:
-                    if not (new := self._runs.append(self._name, head, journal.encode(entries), deadline)):
+                    segment = journal.encode([*entries, Saved(author)])
+                    if not (new := self._runs.append(self._name, head, segment, deadline)):
                         continue
                     self._head = new
                 self._entries_saved, self._label_saved = end, label
@@ -143,6 +147,8 @@ class SavedRun:
             label = Label(entry.trusted, entry.internal, entry.origins)
             self._run.absorb(label)
             self._label_saved = mix([self._label_saved or label, label])
+        elif isinstance(entry, Saved):
+            self._run.descent.read_from([entry.by])
         else:
             self._run.family.note(entry, self._run.family.knowledge, self._source)
 

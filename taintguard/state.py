@@ -1,16 +1,19 @@
 """What a run knows: its label, where it saw each value, and what it has handed to tools."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
+from taintguard.descent import Descent
 from taintguard.errors import ContentError, report
-from taintguard.family import Family, Knowledge, Recalled
+from taintguard.family import Family, Recalled
 from taintguard.journal import Echoing, Entry, Learned, Leaves, Restored, Said
+from taintguard.knowledge import Knowledge
 from taintguard.labels import (
     ISOLATED,
     NOTHING_READ,
+    REVOKED,
     UNKNOWN,
     UNKNOWN_LABEL,
     USER,
@@ -20,13 +23,15 @@ from taintguard.labels import (
     unite,
 )
 from taintguard.ledger import Ledger
-from taintguard.ledger.events import MAX_VALUE_LENGTH, Event
+from taintguard.ledger.events import MAX_VALUE_LENGTH, Event, Tags
 from taintguard.ledger.records import Claim, new_id, now
+from taintguard.lineage import JUDGED, VALUE
 from taintguard.policy import Policy
 from taintguard.policy.model import Caller
 from taintguard.policy.patterns import ToolList
 from taintguard.policyfile import PolicyFile
 from taintguard.redaction import Redactor
+from taintguard.revoking import marked, voided
 from taintguard.telemetry import Telemetry
 from taintguard.values.content import leaves_seen
 from taintguard.values.places import locate
@@ -83,7 +88,7 @@ class RunState:
         # It adds to the last. An isolated run sees its parent's values, and keeps its own apart.
         self.knowledge: tuple[Knowledge, ...] = parent.knowledge if parent else (self.family.knowledge,)
         if is_isolated:
-            self.knowledge += (Knowledge(),)
+            self.knowledge += (Knowledge(self.family.principal),)
         self.is_isolated = is_isolated
         self._parent = parent
         self._event_numbers = itertools.count()
@@ -91,13 +96,22 @@ class RunState:
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
         self._origins: set[str] = set()
         self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
+        self.descent: Descent = Descent(
+            self.id,
+            self.principal,
+            self._origins,
+            self.knowledge[-1],
+            self.family,
+            services.ledger,
+            parent.descent if parent else None,
+        )
         self.catch_up_with_parent()
         who = {"agent": agent, "principal": self.principal, "session": self.session}
         self.log("start", {**who, "parent": parent.id if parent else None, "isolated": is_isolated})
 
     @property
     def influenced(self) -> bool:
-        return not self._trusted
+        return not self._trusted or bool(self.descent.marks())
 
     @property
     def acting_agent(self) -> str | None:
@@ -115,21 +129,49 @@ class RunState:
     @property
     def label(self) -> Label:
         with self.family.lock:
+            return marked(self._label_as_read, self.descent.marks())
+
+    @property
+    def _label_as_read(self) -> Label:
+        with self.family.lock:
             if self._label is None:
                 self._label = Label(self._trusted, self._internal, frozenset(self._origins))
             return self._label
 
     def trace(self, value: str, *, kind: str | None = None) -> Provenance:
         with self.family.lock:
+            is_marked = self.descent.marks()
             found = [
                 k.values.trace_as(kind, value) if kind else k.values.trace(value) for k in self.knowledge
             ]
-        return (unite(found) if len(found) > 1 else found[0]).retold(self.family.principal, self.principal)
+        provenance = unite(found) if len(found) > 1 else found[0]
+        if is_marked and self.descent.revocations.in_force.value_in([value]):
+            provenance = voided(provenance, provenance.proven, REVOKED)
+        return provenance.retold(self.family.principal, self.principal)
 
-    def log(self, kind: str, details: dict[str, Any], values: Sequence[str] = ()) -> None:
+    def requests(self) -> list[str]:
+        """What this run's principal has said."""
+        with self.family.lock:
+            self.descent.marks()
+            return [text for k in self.knowledge for speaker, text in k.requests if speaker == self.principal]
+
+    def log(
+        self, kind: str, details: dict[str, Any], values: Iterable[str] = (), written_at: int | None = None
+    ) -> Event:
+        """`values` were in a call or, with `written_at`, in what the run wrote then."""
+        events = self.services.ledger.events
         values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]
-        event = Event(self.id, next(self._event_numbers), now(), kind, details, values)
-        self.services.ledger.events.add(event)
+        event = Event(self.id, events.numbered(next(self._event_numbers)), now(), kind, details, values)
+        events.add(event)
+        if values:
+            events.add(Tags(VALUE if written_at else JUDGED, values, event, written_at or event.at))
+        return event
+
+    def taint(self, other: "RunState") -> None:
+        """Text may have passed to `other`, which does not share all of this run's knowledge."""
+        if label := self.label_for(other):
+            other.descent.inherit(self.descent)
+            other.absorb(label)
 
     def note(self, entry: Entry) -> None:
         self.family.note(entry, self.knowledge[-1])
@@ -138,8 +180,10 @@ class RunState:
         with self.family.lock:
             if self._parent:
                 self._parent.catch_up_with_parent()
-                if label := self._parent.label_for(self):
-                    self._join(label)
+                if (parent := self._parent)._has_read:  # its marks are shared, and may go
+                    self._join(
+                        self.services.policy.retold(parent._label_as_read, parent.principal, self.principal)
+                    )
 
     def label_for(self, other: "RunState") -> Label | None:
         """This run's label as `other` must see it. None if it has read nothing."""
@@ -166,26 +210,28 @@ class RunState:
         except ContentError:
             leaves = None
         self.family.passes(leaves)
-        if self._parent and (label := self.label_for(self._parent)):
-            self._parent.absorb(label)
+        if self._parent:
+            self.taint(self._parent)
 
     def hand_back(self, answer: str) -> None:
         """The parent learns this value, and nothing more. No tool that repeats it may give it an origin."""
         with self.family.lock:
             self.family.passes([answer])
-            marked = Learned(Leaves([answer]), frozenset(), frozenset({ISOLATED}), whole=True)
-            self.family.note(marked, self.knowledge[-2])
+            answered = Learned(Leaves([answer]), frozenset(), frozenset({ISOLATED}), whole=True)
+            self.family.note(answered, self.knowledge[-2])
 
     def _join(self, label: Label) -> None:
         trusted = label.trusted and (self._trusted or not self._has_read)
         internal = label.internal or (self._internal and self._has_read)
         if (trusted, internal) != (self._trusted, self._internal) or not label.origins <= self._origins:
             self._trusted, self._internal, self._label = trusted, internal, None
+            self.descent.gains(label.origins)
             self._origins |= label.origins
         self._has_read = True
 
     def read(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         """Take on the label of `content`, and return its leaves: None if it is past a limit."""
+        self.descent.meet(origin)
         self.absorb(policy.label_of(origin))
         try:
             return leaves_seen(content)
@@ -204,17 +250,14 @@ class RunState:
     ) -> None:
         """The values in `leaves`, or only each as a `whole`, have this provenance."""
         if leaves:
-            self.note(
-                Learned(
-                    Leaves(leaves), *provenance.retold(self.principal, self.family.principal), whole, echo
-                )
-            )
+            retold = provenance.retold(self.principal, self.family.principal)
+            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author()))
 
     def observe(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         if leaves := self.read(content, origin, policy):
             self.learn(leaves, policy.provenance_of(origin))
             if kind_of(origin) == USER:
-                self.note(Said(self.principal, Leaves(leaves)))
+                self.note(Said(self.principal, Leaves(leaves), self.descent.author()))
         return leaves
 
     def recall_unknown(self, content: object, calls: Set[object]) -> None:
@@ -227,20 +270,18 @@ class RunState:
         if isinstance(token, str | bytes | list | tuple | dict):
             self.family.recalled.append(Recalled(leaves_seen(token), calls))
 
-    def recall(
-        self, leaves: Sequence[str], label: Label, claims: Sequence[Claim], calls: Set[object]
-    ) -> None:
-        """Memory returned an item whose values `claims` name."""
+    def recall(self, item: Restored, label: Label, calls: Set[object]) -> None:
+        """Memory returned an item whose values its claims name. The caller tells `descent` who wrote it."""
         with self.family.lock:
             self.absorb(label)
-            self.family.recalled.append(Recalled(leaves, calls))
-            self.note(Restored(Leaves(leaves), claims))
+            self.family.recalled.append(Recalled(item.leaves.texts, calls))
+            self.note(item)
 
-    def claim(self, leaves: Sequence[str]) -> Claim:
-        """What this run can say of an item that it writes."""
+    def claim(self, leaves: Sequence[str], values: set[str]) -> Claim:
+        """What this run can say of an item that it writes. The item's values are added to `values`."""
         with self.family.lock:
-            places = [place for each in self.knowledge for place in locate(leaves, each.values)]
             label = self.label
+            places = [place for each in self.knowledge for place in locate(leaves, each.values, values)]
         if self.principal != self.family.principal:
             retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)
             places = [place._replace(provenance=new) for place, new in zip(places, retold, strict=True)]

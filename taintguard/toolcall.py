@@ -91,6 +91,7 @@ class ToolCall:
         astray = self._untrusted_fields_astray(shares)
         for share in shares:
             if share.taken or not share.is_complete:
+                reader.descent.meet(share.field.origin)
                 reader.absorb(policy.label_of(share.field.origin))
         if shares:
             leaves = [*(Counter(leaves) - Counter(leaf for share in shares for leaf in share.taken))]

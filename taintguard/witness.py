@@ -68,8 +68,7 @@ class Witness:
         return self._policy.label_of(origin).trusted
 
     def user_said(self, words: re.Pattern[str]) -> bool:
-        requests = (request for each in self._run.knowledge for request in each.requests)
-        return any(speaker == self._run.principal and words.search(text) for speaker, text in requests)
+        return any(map(words.search, self._run.requests()))
 
     def holds_secret(self, name: str, value: object) -> bool:
         if without_secrets(self._services, name, value) is not value:

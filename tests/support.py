@@ -53,8 +53,8 @@ class InPostgres:
 
     def execute(self, statement, parameters=()):
         for pattern, replacement in [
-            ("BEGIN IMMEDIATE", "BEGIN; LOCK keys, records, events, cells IN EXCLUSIVE MODE"),
-            (r"\b(keys|records|events|cells)\b", r"taintguard_\1"),
+            ("BEGIN IMMEDIATE", "BEGIN; LOCK keys, records, events, cells, links IN EXCLUSIVE MODE"),
+            (r"\b(keys|records|events|cells|links)\b", r"taintguard_\1"),
             (r"\bx'(\w*)'", r"'\\x\1'::bytea"),
             (r"\?", "%s"),
         ]:

@@ -49,9 +49,8 @@ def test_every_label_count_and_approval_reads_the_same(make_guard, home, url, ca
     shown = capsys.readouterr()
     assert {name for (name,) in sql(home, "SELECT tbl_name FROM sqlite_master")} == set(COLUMNS)
     for table, columns in COLUMNS.items():
-        select = (
-            f"SELECT {', '.join(columns)} FROM {table} ORDER BY {'address' if table == 'cells' else '%s'}"
-        )
+        order = {"cells": "address", "links": "1, 2, 3, 4"}.get(table, "%s")
+        select = f"SELECT {', '.join(columns)} FROM {table} ORDER BY {order}"
         assert (rows := sql(home, select.replace("%s", "rowid"))) == in_postgres(
             url, select.replace("%s", "seq")
         )
@@ -91,7 +90,7 @@ def test_format_1_is_copied_and_not_migrated(make_guard, home, url, monkeypatch,
         terminal.setattr(sys.stderr, "isatty", lambda: True)
         assert main(["ledger", "copy"]) == 0
     shown = capsys.readouterr()
-    assert shown.out.startswith("Copied 1 key, 2 records, 7 events, 0 cells.")
+    assert shown.out.startswith("Copied 1 key, 2 records, 7 events, 0 cells, 0 links.")
     assert shown.err.endswith("\rCopying: 10 of 10 rows (100%)\n")
     assert (sql(home, "PRAGMA user_version"), os.listdir(home)) == ([(1,)], ["ledger.db"])
     monkeypatch.setenv("TAINTGUARD_KEYS", MASTER.hex())

@@ -356,7 +356,7 @@ def test_each_read_write_and_decision_is_an_event_of_its_run(guard, home):
         list(decision.reasons),
     )
     assert len(decided["values"]) == 1
-    assert decided["values"] == write["values"]
+    assert set(decided["values"]) < set(write["values"])  # which has the key too
 
     sql(home, "UPDATE events SET at = at + 1 WHERE kind = 'read'")
     assert [event is None for event in ledger.events_of(run.id)] == [False] * 3 + [True] + [False] * 2
@@ -375,7 +375,7 @@ def test_events_of_a_kind_come_in_pages_from_a_time(guard, monkeypatch):
 
 def cells_of(guard):
     ledger = guard._services.ledger
-    return Cells(ledger._backend, [ledger._writing_key], "test"), time.monotonic() + 60
+    return Cells(ledger.backend, ledger.keys, "test"), time.monotonic() + 60
 
 
 @on_both

@@ -58,6 +58,7 @@ def test_an_object_that_changes_while_it_is_counted_is_refused(make_guard):
         pytest.fail("ran")
 
     async def main():
+        guard.run().check("other", {})  # so that the call need not wait to see the revocations
         asyncio.get_running_loop().call_soon(setattr, order, "amount", 9)
         await pay(order)
 

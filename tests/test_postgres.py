@@ -20,6 +20,7 @@ from taintguard import Guard, GuardWarning, LedgerError
 from taintguard.ledger.backend import CellRow, EventRow, RecordRow
 from taintguard.ledger.postgres import PostgresBackend
 from taintguard.ledger.postgres import pool as postgres_pool
+from taintguard.ledger.postgres.schema import MIGRATIONS
 from tests.servers import free_port
 from tests.support import SUPPLIER, Notes, noise, sql
 from tests.test_ledger import new_key, origins, save, stored
@@ -103,7 +104,7 @@ def test_processes_create_the_ledger_together_beside_the_applications_tables(led
     for process in processes:
         process.start()
     assert [process.join() or process.exitcode for process in processes] == [0] * 8
-    assert sql(home, "SELECT count(*) FROM keys, taintguard_migrations") == [(1,)]
+    assert sql(home, "SELECT count(*) FROM keys, taintguard_migrations") == [(len(MIGRATIONS),)]
     assert not home.exists()
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NoReturn, TypeAlias
 
+from taintguard.admin.base import LEDGER_SECONDS
 from taintguard.ledger.ledger import Ledger, home_folder
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
-LEDGER_SECONDS = 30.0
 LEDGER_VARIABLE = "TAINTGUARD_LEDGER"
 
 

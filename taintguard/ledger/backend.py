@@ -1,7 +1,7 @@
 """All that a database must do for the ledger. It sees only keyed hashes and sealed bytes."""
 
 from collections.abc import Callable, Sequence, Sized
-from typing import NamedTuple, Protocol, get_type_hints
+from typing import Any, NamedTuple, Protocol, get_type_hints
 
 from taintguard.errors import LedgerError
 
@@ -35,14 +35,23 @@ class CellRow(NamedTuple):
     sealed: bytes
 
 
+class LinkRow(NamedTuple):
+    source: bytes
+    at: int
+    run_id: str
+    source_at: int
+
+
 # What each table holds in every database, beside the order of its rows.
 COLUMNS: dict[str, dict[str, type]] = {
     "keys": {"key_id": str, "added_at": int},
     "records": get_type_hints(RecordRow),
     "events": get_type_hints(EventRow),
     "cells": get_type_hints(CellRow) | {"expires_at": int},
+    "links": get_type_hints(LinkRow),
 }
 
+Sql = tuple[str, Sequence[object]]  # in the dialect of `sql.py`, with its parameters
 RowId = tuple[int, bytes]  # a record's place in the order of writing, and its address
 
 
@@ -61,16 +70,20 @@ class Backend(Protocol):
         """Register keys, unless the ledger has some and shares none of these."""
 
     def add_records(
-        self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
+        self,
+        rows: Sequence[RecordRow],
+        rivals: Sequence[Sequence[bytes]],
+        deadline: float,
+        also: Sequence[Sql] = (),
     ) -> list[Committed]:
-        """Commit `rows` together. For each, also find the records that were at its `rivals` before any."""
+        """Commit `rows` and `also` together. For each row, find the records that were at its `rivals`."""
 
     def remove_records(self, ids: Sequence[RowId], deadline: float) -> None: ...
 
     def find_records(self, prefixes: Sequence[bytes], deadline: float) -> list[list[RecordRow]]:
         """For each prefix, the records whose address starts with it, oldest first."""
 
-    def add_events(self, rows: Sequence[EventRow], deadline: float) -> None: ...
+    def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None: ...
 
     def events_of(self, run_id: str, deadline: float) -> list[EventRow]: ...
 
@@ -91,6 +104,12 @@ class Backend(Protocol):
         self, addresses: Sequence[bytes], change: Callable[[list[CellRow]], list[CellRow]], deadline: float
     ) -> None:
         """Replace the cells at `addresses` with what `change` makes of them. Nothing comes between."""
+
+    def select(self, query: str, parameters: Sequence[object], deadline: float) -> list[tuple[Any, ...]]:
+        """In SQLite, a damaged row can hold any type in any column."""
+
+    def execute(self, statements: Sequence[Sql], deadline: float) -> list[list[tuple[Any, ...]]]:
+        """One transaction, which must be harmless to commit twice. Returns the rows of each statement."""
 
     def close(self) -> None: ...
 

@@ -1,11 +1,11 @@
 """Format 1 of a cell: a small sealed value that processes change in turn."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import Backend, CellRow
-from taintguard.ledger.keys import Key
+from taintguard.ledger.keys import Key, Keyring
 
 VERSION = 1
 
@@ -18,10 +18,9 @@ class Cell(NamedTuple):
 class Cells:
     """The cells of one kind, by name. A name is kept only as a keyed hash."""
 
-    def __init__(self, backend: Backend, keys: Sequence[Key], kind: str) -> None:
+    def __init__(self, backend: Backend, keys: Keyring, kind: str) -> None:
         self._backend = backend
-        self._keys = {key.id: key for key in keys}
-        self._writing_key = keys[0]
+        self._keys = keys
         self._kind = kind
 
     def read(self, names: Collection[str], deadline: float) -> dict[str, Cell]:
@@ -35,7 +34,7 @@ class Cells:
         addresses = self._addresses(names, deadline)
 
         def change_rows(rows: list[CellRow]) -> list[CellRow]:
-            return [self._seal(name, cell) for name, cell in change(self._by_name(rows, addresses)).items()]
+            return [self.seal(name, cell) for name, cell in change(self._by_name(rows, addresses)).items()]
 
         self._backend.change_cells(list(addresses), change_rows, deadline)
 
@@ -45,9 +44,9 @@ class Cells:
 
     def _addresses(self, names: Collection[str], deadline: float) -> dict[bytes, str]:
         # A cell moves to the key of whoever last wrote it, and one that we cannot find would pass for empty.
-        if not set(self._backend.key_ids(deadline)) <= self._keys.keys():
+        if not all(map(self._keys.sealer, self._backend.key_ids(deadline))):
             raise LedgerError("this process lacks one of the ledger's keys; give it all in TAINTGUARD_KEYS")
-        return {self._address(key, name): name for name in names for key in self._keys.values()}
+        return {self._address(key, name): name for name in names for key in self._keys.finding}
 
     def _address(self, key: Key, name: str) -> bytes:
         return key.fingerprint(f"cell {self._kind}\0".encode(), name.encode())
@@ -58,13 +57,13 @@ class Cells:
             raise LedgerError(f"a row of kind '{self._kind}' in the table 'cells' is forged or damaged")
         return cells
 
-    def _seal(self, name: str, cell: Cell) -> CellRow:
-        key = self._writing_key
+    def seal(self, name: str, cell: Cell) -> CellRow:
+        key = self._keys.writing
         row = CellRow(self._address(key, name), self._kind, cell.expires_at, VERSION, key.id, b"")
         return row._replace(sealed=key.seal(cell.data, _context(row)))
 
     def _unseal(self, row: CellRow) -> Cell | None:
-        key = self._keys.get(row.key_id)
+        key = self._keys.sealer(row.key_id)
         if key is None or row.version != VERSION or not isinstance(row.address, bytes):
             return None
         data = key.unseal(row.sealed, _context(row))

@@ -47,7 +47,8 @@ def copy_ledger(path: Path, url: str, timeout: float, progress: Callable[[int, i
 
 
 def _count_rows(source: sqlite3.Connection, path: Path) -> dict[str, int]:
-    tables = set(COLUMNS) - ({"cells"} if schema_version(source, path) < 2 else set())
+    schema_version(source, path)  # refuses a later one; an earlier one lacks some tables
+    tables = {name for (name,) in source.execute("SELECT name FROM sqlite_master")}
     return {
         table: source.execute(f"SELECT count(*) FROM {table}").fetchone()[0] if table in tables else 0
         for table in COLUMNS
@@ -73,7 +74,8 @@ def _batches(source: sqlite3.Connection, table: str) -> Iterator[Rows]:
     columns = COLUMNS[table]
     batch: Rows = []
     size = 0
-    for row in source.execute(f"SELECT {', '.join(columns)} FROM {table} ORDER BY rowid"):
+    order = "" if table == "links" else "ORDER BY rowid"
+    for row in source.execute(f"SELECT {', '.join(columns)} FROM {table} {order}"):
         batch.append(tuple(map(_fitted, row, columns, columns.values())))
         size += sum(len(value) for value in row if isinstance(value, bytes | str))
         if len(batch) == _BATCH_ROWS or size >= _BATCH_BYTES:

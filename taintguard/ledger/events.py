@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ import msgspec
 
 from taintguard.errors import GuardWarning, LedgerError, report
 from taintguard.ledger.backend import EventRow
-from taintguard.ledger.keys import Key
+from taintguard.ledger.keys import Key, Keyring
+from taintguard.lineage import JUDGED, VALUE, Link
 from taintguard.values.forms import read_form
 
 VERSION = 1
@@ -35,6 +36,26 @@ class Event(NamedTuple):
     details: dict[str, Any]
     values: Sequence[str] = ()  # kept only as keyed hashes, in details["values"]
 
+    @property
+    def id(self) -> str:
+        return f"{self.run_id}-{self.number}"
+
+
+class Tags(NamedTuple):
+    """Names by which one event can be found. In their links, `source_at` is the event's number."""
+
+    kind: str
+    names: Collection[str]
+    event: Event
+    at: int
+
+    def links(self) -> Iterator[Link]:
+        names = map(read_form, self.names) if self.kind in (VALUE, JUDGED) else self.names
+        return (Link(self.kind, name, self.event.number, self.event.run_id, self.at) for name in names)
+
+
+Queued = Event | Tags | list[Link]
+
 
 def seal(event: Event, key: Key) -> EventRow:
     details = event.details
@@ -44,8 +65,8 @@ def seal(event: Event, key: Key) -> EventRow:
     return EventRow(event.run_id, event.number, event.at, event.kind, VERSION, key.id, sealed)
 
 
-def unseal(row: EventRow, keys: Mapping[str, Key]) -> Event | None:
-    key = keys.get(row.key_id)
+def unseal(row: EventRow, keys: Keyring) -> Event | None:
+    key = keys.sealer(row.key_id)
     if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row))):
         return None
     return Event(row.run_id, row.number, row.at, row.kind, msgspec.json.decode(data))
@@ -58,7 +79,7 @@ def _context(event: Event | EventRow) -> bytes:
 class EventQueue:
     """Takes events without waiting. A thread writes them within a second, and exits when there are none."""
 
-    def __init__(self, write: Callable[[Sequence[Event]], None]) -> None:
+    def __init__(self, write: Callable[[Sequence[Queued]], None]) -> None:
         self._write = write
         self._closed = False
         self._branch = 0
@@ -66,21 +87,23 @@ class EventQueue:
         _queues.add(self)
 
     def _reset(self) -> None:
-        self._waiting: deque[Event] = deque()
+        self._waiting: deque[Queued] = deque()
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
         self._batch_is_full = threading.Event()
         self._has_thread = False
         self._is_dropping = False
 
-    def add(self, event: Event) -> None:
+    def numbered(self, number: int) -> int:
+        """A run's count of its events, as this process stores it."""
+        return self._branch + number
+
+    def add(self, event: Queued) -> None:
         with self._lock:
             drop = self._closed or len(self._waiting) >= MAX_WAITING
             first_drop, self._is_dropping = drop and not self._is_dropping, drop
             if not drop:
-                self._waiting.append(
-                    event._replace(number=self._branch + event.number) if self._branch else event
-                )
+                self._waiting.append(event)
                 if len(self._waiting) == BATCH_SIZE:
                     self._batch_is_full.set()
                 if not self._has_thread:

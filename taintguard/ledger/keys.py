@@ -55,6 +55,19 @@ class Key:
             return None
 
 
+class Keyring:
+    """The keys of one process."""
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self.writing = keys[0]
+        self.finding = list(keys)  # each under which a row may be addressed, the writing one first
+        self._sealing = {key.id: key for key in keys}
+
+    def sealer(self, key_id: str) -> Key | None:
+        """The key that opens a row, if this process has it."""
+        return self._sealing.get(key_id)
+
+
 def load_keys(key_file: Path, known_ids: Sequence[str]) -> list[Key]:
     """The keys for a ledger that has used `known_ids`. The first one writes; all of them read."""
     if text := os.environ.get(KEYS_VARIABLE, "").strip():

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -14,13 +15,16 @@ from taintguard.ledger.approvals import Approvals
 from taintguard.ledger.backend import Backend, Committed, RowId
 from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
-from taintguard.ledger.events import Event, EventQueue
-from taintguard.ledger.keys import Key, load_keys
+from taintguard.ledger.events import Event, EventQueue, Queued, Tags
+from taintguard.ledger.keys import Key, Keyring, load_keys
+from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
 from taintguard.ledger.records import UNKEYED, Item, Record
+from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
 from taintguard.ledger.sqlite import SqliteBackend
+from taintguard.lineage import Link
 from taintguard.telemetry.metrics import Metrics
 
 FILE_NAME = "ledger.db"
@@ -36,13 +40,14 @@ class Proof(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, backend: Backend, keys: Sequence[Key], timeout: float) -> None:
+    def __init__(self, backend: Backend, keys: Keyring, timeout: float) -> None:
         self._measured = Measured(backend)
-        self._backend = backend = cast(Backend, self._measured)
-        self._keys = {key.id: key for key in keys}
-        self._writing_key = keys[0]
+        self.backend = backend = cast(Backend, self._measured)
+        self.keys = keys
         self._timeout = timeout
-        self.events = EventQueue(partial(_write_events, backend, keys[0], timeout))
+        self.links = Links(backend, keys, timeout)
+        self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
+        self.events = EventQueue(partial(_write_events, backend, keys, self.links, timeout))
         self.counters = Counters(Cells(backend, keys, "counter"))
         self.approvals = Approvals(Cells(backend, keys, "approval"))
         self.pauses = Pauses(Cells(backend, keys, "pause"))
@@ -59,7 +64,7 @@ class Ledger:
         try:
             backend = _open_backend(home, url, deadline, create)
             try:
-                return cls(backend, _register_keys(backend, home / "key", deadline), timeout)
+                return cls(backend, Keyring(_register_keys(backend, home / "key", deadline)), timeout)
             except BaseException:
                 backend.close()
                 raise
@@ -73,26 +78,29 @@ class Ledger:
         """Taken when a call begins, so that time spent waiting for a thread counts too."""
         return time.monotonic() + self._timeout
 
-    def commit(self, writes: Sequence[tuple[Item, Record]], deadline: float) -> list[Committed]:
+    def commit(
+        self, writes: Sequence[tuple[Item, Record]], deadline: float, links: Sequence[Link] = ()
+    ) -> list[Committed]:
         """Add records. Each replaces earlier ones only once the store has taken its item."""
-        rows, rivals = [], []
+        rows, rivals, keys = [], [], self.keys.finding
         for item, record in writes:
-            addresses = [item.address(key, record.claim) for key in self._keys.values()]
-            rows.append(records.seal(record, addresses[0], self._writing_key))
+            addresses = [item.address(key, record.claim) for key in keys]
+            rows.append(records.seal(record, addresses[0], keys[0]))
             rivals.append(addresses)
-        return self._backend.add_records(rows, rivals, deadline)
+        return self.backend.add_records(rows, rivals, deadline, self.links.statements(links))
 
     def retire(self, replaced: Sequence[RowId], deadline: float) -> None:
-        self._backend.remove_records(replaced, deadline)
+        self.backend.remove_records(replaced, deadline)
 
     def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
         """In one query. Equal items get the same `Proof` object."""
         questions = [self._prefixes(item) for item in items]
         distinct = list(dict.fromkeys(questions))
         prefixes = list({prefix for question in distinct for group in question for prefix in group})
-        rows = self._backend.find_records(prefixes, deadline)
+        rows = self.backend.find_records(prefixes, deadline)
+        self.revocations.refresh_if_due(deadline, is_reachable=True)
         found = {
-            prefix: [records.unseal(row, self._keys) for row in its_rows]
+            prefix: [records.unseal(row, self.keys) for row in its_rows]
             for prefix, its_rows in zip(prefixes, rows, strict=True)
         }
         proofs = {}
@@ -106,7 +114,7 @@ class Ledger:
 
     def _prefixes(self, item: Item) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
         """Where its key's records are and, failing those, the others that count. Oldest key first."""
-        fingerprints = {key: item.fingerprint(key) for key in reversed(self._keys.values())}
+        fingerprints = {key: item.fingerprint(key) for key in reversed(self.keys.finding)}
         if item.key is None:
             return (), tuple(fingerprints.values())
         return (
@@ -117,20 +125,21 @@ class Ledger:
     def events_of(self, run_id: str) -> list[Event | None]:
         """A run's events in order, with None for each that was tampered with."""
         self.events.flush()
-        return [events.unseal(row, self._keys) for row in self._backend.events_of(run_id, self.deadline())]
+        return [events.unseal(row, self.keys) for row in self.backend.events_of(run_id, self.deadline())]
 
     def events_of_kind(self, kind: str, *, since: int = 0) -> Iterator[Event | None]:
         """As `events_of`, for every run, from the time `since`."""
         after = 0
-        while page := self._backend.events_of_kind(kind, since, after, self.deadline()):
+        while page := self.backend.events_of_kind(kind, since, after, self.deadline()):
             after = page[-1][0]
-            yield from (events.unseal(row, self._keys) for _, row in page)
+            yield from (events.unseal(row, self.keys) for _, row in page)
 
     def close(self) -> None:
+        self.revocations.close()
         try:
             self.events.close()
         finally:
-            self._backend.close()
+            self.backend.close()
 
 
 def home_folder(home: str | os.PathLike[str] | None) -> Path:
@@ -181,5 +190,12 @@ def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Ke
             return keys
 
 
-def _write_events(backend: Backend, key: Key, timeout: float, batch: Sequence[Event]) -> None:
-    backend.add_events([events.seal(event, key) for event in batch], time.monotonic() + timeout)
+def _write_events(
+    backend: Backend, keys: Keyring, links: Links, timeout: float, batch: Sequence[Queued]
+) -> None:
+    rows = [events.seal(each, keys.writing) for each in batch if isinstance(each, Event)]
+    others = (
+        each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
+    )
+    also = links.statements(chain.from_iterable(others))
+    backend.add_events(rows, time.monotonic() + timeout, also)

@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from taintguard.labels import Label, Provenance
 from taintguard.ledger.backend import RecordRow
-from taintguard.ledger.keys import Key
+from taintguard.ledger.keys import Key, Keyring
+from taintguard.lineage import Author
+from taintguard.revoking import InForce, voided
 from taintguard.values.content import Content
 from taintguard.values.places import Place, Span
 
@@ -50,6 +52,21 @@ class Claim(msgspec.Struct, frozen=True):
     def label(self) -> Label:
         return Label(self.trusted, self.internal, frozenset(self.origins))
 
+    def under(
+        self, in_force: InForce, by: Author | None, store: str | None, leaves: Sequence[str]
+    ) -> tuple["Claim", list[str]]:
+        """What revocations leave of it, and the origin that marks it if they reach it."""
+        origins = self.origins if store is None else [*self.origins, f"memory:{store}"]
+        if not (found := in_force.second_hand(origins, by, self.principal, leaves)):
+            return self, []
+        mark, lost = found
+        whole = (
+            Provenance(frozenset(proven), frozenset(suspected)) for proven, suspected in self.provenances
+        )
+        left = (voided(each, each.proven if lost is None else lost, mark) for each in whole)
+        provenances = [(sorted(each.proven), sorted(each.suspected)) for each in left]
+        return msgspec.structs.replace(self, provenances=provenances), [mark]
+
     def places_for(self, listener: str | None) -> Iterator[Place]:
         provenances = [
             Provenance(frozenset(proven), frozenset(suspected)).retold(self.principal, listener)
@@ -69,6 +86,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     agent: str | None = None
     session: str | None = None
     span: str | None = None  # "<trace id>-<span id>" of the write
+    linked: bool = False  # the ledger holds the links of its run
+
+    @property
+    def author(self) -> Author:
+        return Author(self.run, self.at, self.linked)
 
 
 class Item(NamedTuple):
@@ -108,9 +130,9 @@ def seal(record: Record, address: bytes, key: Key) -> RecordRow:
     return RecordRow(address, VERSION, key.id, key.seal(_encode(record), _context(address)))
 
 
-def unseal(row: RecordRow, keys: Mapping[str, Key]) -> Record | None:
+def unseal(row: RecordRow, keys: Keyring) -> Record | None:
     """None for a row that is forged, moved, damaged or of a later format."""
-    key = keys.get(row.key_id)
+    key = keys.sealer(row.key_id)
     if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row.address))):
         return None
     return _decode(data)

@@ -6,16 +6,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import (
     AFTER_ANY_SUFFIX,
+    COLUMNS,
     EVENTS_PER_PAGE,
     CellRow,
     Committed,
     EventRow,
     RecordRow,
     RowId,
+    Sql,
     accepts_keys,
     checked_version,
 )
@@ -42,7 +45,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX cells_by_expiry ON cells (expires_at) WHERE expires_at IS NOT NULL",
         "CREATE INDEX cells_by_kind ON cells (kind)",
     ),
+    (
+        """CREATE TABLE links (
+            source BLOB NOT NULL, at INTEGER NOT NULL, run_id TEXT NOT NULL, source_at INTEGER NOT NULL,
+            PRIMARY KEY (source, at, run_id, source_at)) WITHOUT ROWID""",
+    ),
 )
+_TABLES = {table: table for table in COLUMNS}
 _PREFIXES_PER_QUERY = 10_000  # three parameters each, of the 32,766 that SQLite takes
 
 
@@ -91,9 +100,14 @@ class SqliteBackend:
         return accepted
 
     def add_records(
-        self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
+        self,
+        rows: Sequence[RecordRow],
+        rivals: Sequence[Sequence[bytes]],
+        deadline: float,
+        also: Sequence[Sql] = (),
     ) -> list[Committed]:
         with self._transaction(deadline) as database:
+            _run(database, also)
             select = "SELECT seq, address FROM records WHERE address = ?"
             earlier = [[row for at in each for row in database.execute(select, (at,))] for each in rivals]
             insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?)"
@@ -119,8 +133,9 @@ class SqliteBackend:
                     found[at].append(RecordRow(*row))
         return found
 
-    def add_events(self, rows: Sequence[EventRow], deadline: float) -> None:
+    def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None:
         with self._transaction(deadline) as database:
+            _run(database, also)
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def events_of(self, run_id: str, deadline: float) -> list[EventRow]:
@@ -156,6 +171,14 @@ class SqliteBackend:
             database.executemany("DELETE FROM cells WHERE address = ?", zip(addresses))
             database.executemany("INSERT INTO cells VALUES (?, ?, ?, ?, ?, ?)", rows)
 
+    def select(self, query: str, parameters: Sequence[object], deadline: float) -> list[tuple[Any, ...]]:
+        with self._reader.use(deadline) as database:
+            return _run(database, [(query, parameters)])[0]
+
+    def execute(self, statements: Sequence[Sql], deadline: float) -> list[list[tuple[Any, ...]]]:
+        with self._transaction(deadline) as database:
+            return _run(database, statements)
+
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
@@ -167,6 +190,10 @@ def schema_version(database: sqlite3.Connection, path: Path) -> int:
 
 def registered_key_ids(database: sqlite3.Connection) -> list[str]:
     return [key_id for (key_id,) in database.execute("SELECT key_id FROM keys ORDER BY rowid")]
+
+
+def _run(database: sqlite3.Connection, statements: Sequence[Sql]) -> list[list[tuple[Any, ...]]]:
+    return [database.execute(text.format_map(_TABLES), values).fetchall() for text, values in statements]
 
 
 def _cells(database: sqlite3.Connection, column: str, values: Sequence[object]) -> list[CellRow]:

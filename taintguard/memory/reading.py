@@ -7,11 +7,13 @@ from typing import NamedTuple
 from taintguard import context
 from taintguard.calls import Blocking, Doing, Outcome
 from taintguard.errors import ContentError, report
+from taintguard.journal import Leaves, Restored
 from taintguard.labels import UNKNOWN, UNKNOWN_LABEL, Label, mix
 from taintguard.ledger.ledger import Proof
-from taintguard.ledger.records import Item, Record
+from taintguard.ledger.records import Claim, Item, Record
 from taintguard.memory.method import Found, Reading
 from taintguard.memory.store import Store, cause_of
+from taintguard.revoking import InForce, marked
 from taintguard.state import RunState
 from taintguard.telemetry import Span
 from taintguard.values.content import holds_text
@@ -29,6 +31,7 @@ class Checked(NamedTuple):
     store: Store
     entry: Found
     match: _Match | None
+    marks: Sequence[str] = ()  # the origins that revocations add
 
     @property
     def records(self) -> list[Record]:
@@ -39,7 +42,7 @@ class Checked(NamedTuple):
         if self.match is None:
             is_item = bool(self.entry.readings)
             return Label(False, True, frozenset({UNKNOWN, *[f"memory:{self.store.name}"] * is_item}))
-        label = _recorded_label(self.store, self.match.proof, principal)
+        label = marked(_recorded_label(self.store, self.match.proof, principal), self.marks)
         return mix([label, UNKNOWN_LABEL]) if _extras(self.match) else label
 
 
@@ -56,13 +59,17 @@ def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
     items = [item for each in options for _, item in each]
     outcome = (yield Blocking(partial(ledger.look_up, items, ledger.deadline()))) if items else Outcome([])
     proofs = iter([Proof([])] * len(items) if outcome.error else outcome.value)
-    checked = []
+    checked, in_force = [], ledger.revocations.in_force
     damaged = False
     for entry, each in zip(found, options, strict=True):
         answered = [_Match(reading, item, next(proofs)) for reading, item in each]
         best = next((match for match in answered if match.proof.records or match.proof.damaged), None)
         damaged = damaged or bool(best and best.proof.damaged)
-        checked.append(Checked(store, entry, best if best and best.proof.records else None))
+        if best and best.proof.records:
+            marks = [mark for _, its_marks in _claims_under(in_force, store, best) for mark in its_marks]
+            checked.append(Checked(store, entry, best, marks))
+        else:
+            checked.append(Checked(store, entry, None))
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
@@ -89,6 +96,14 @@ def take_in(store: Store, checked: Sequence[Checked], run: RunState, span: Span 
     return None
 
 
+def _claims_under(in_force: InForce, store: Store, match: _Match) -> list[tuple[Claim, list[str]]]:
+    records = match.proof.records
+    if not in_force:
+        return [(record.claim, []) for record in records]
+    leaves = match.item.leaves
+    return [record.claim.under(in_force, record.author, store.name, leaves) for record in records]
+
+
 def _options(store: Store, entry: Found) -> list[tuple[Reading, Item]]:
     options = []
     for reading in entry.readings:
@@ -106,12 +121,14 @@ def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked]) -> _Tal
     proofs_added: set[int] = set()  # a search may return one text many times
     items = labelled = 0
     calls = context.running_calls()
+    if authors := [record.author for each in checked for record in each.records]:
+        run.descent.read_from(authors, store.name)
     for each in checked:
         entry, match = each.entry, each.match
         if match:
             if id(match.proof) not in proofs_added:
                 proofs_added.add(id(match.proof))
-                labels.append(_add_labelled(store, run, entry, match))
+                labels.append(_add_labelled(run, each, match))
                 record_ids += [record.id for record in each.records]
                 writes |= {record.span: record.claim.label for record in each.records if record.span}
             if extras := _extras(match):
@@ -142,17 +159,26 @@ def _recorded_label(store: Store, proof: Proof, principal: str | None) -> Label:
     )
 
 
-def _add_labelled(store: Store, run: RunState, entry: Found, match: _Match) -> Label:
-    label = _recorded_label(store, match.proof, run.principal)
-    claims = [record.claim for record in match.proof.records]
+def _add_labelled(run: RunState, checked: Checked, match: _Match) -> Label:
+    store, records = checked.store, match.proof.records
+    as_written = _recorded_label(store, match.proof, run.principal)
+    label = marked(as_written, checked.marks)
+    claims = [record.claim for record in records]
+    # A run applies its own guard's revocations as they come and go. Another guard's apply now, and for good.
+    if (revocations := store.services.ledger.revocations) is not run.descent.revocations:
+        as_written, claims = label, [claim for claim, _ in _claims_under(revocations.in_force, store, match)]
+    kept: Sequence[int] = range(len(records))
     if match.proof.by_key:
         # A key has several records only while it is unknown whether the store took the later ones.
-        claims = [min(claims, key=lambda claim: claim.trusted)]
+        kept = [min(kept, key=lambda at: claims[at].trusted)]
     leaves = match.item.leaves
-    if entry.key_only:
+    if checked.entry.key_only:
         hidden = len(match.item.content.leaves)
         leaves = [""] * hidden + leaves[hidden:]
-    run.recall(leaves, label, claims, context.running_calls())
+    item = Restored(
+        Leaves(leaves), [claims[at] for at in kept], [records[at].author for at in kept], store.name
+    )
+    run.recall(item, as_written, context.running_calls())
     return label
 
 

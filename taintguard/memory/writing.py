@@ -1,16 +1,17 @@
 """A write: redact, fingerprint, commit the record, call the store."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 
-from taintguard.calls import Blocking, Outcome
+from taintguard.calls import Blocking, Doing
 from taintguard.errors import report
-from taintguard.ledger.backend import Committed
-from taintguard.ledger.records import Item, Record, new_id, now
+from taintguard.ledger.backend import Committed, RowId
+from taintguard.ledger.records import Item, Record, new_id
+from taintguard.lineage import Link
 from taintguard.memory.method import ABSENT, is_plain_token
 from taintguard.memory.store import Store, cause_of
 from taintguard.redaction.names import key_marks_secret
@@ -32,7 +33,8 @@ class Writes:
         self._redacted = 0
         self._rows: list[Committed] = []
         self._writes: list[tuple[Item, Record]] = []
-        self._values: list[str] = []
+        self._values: set[str] = set()
+        self._written_at = 0
 
     def save(self, content: Any, key: Any) -> Any:
         item = self._store.item(content, key)  # refuses what is unsupported or too large before any scan
@@ -67,26 +69,37 @@ class Writes:
             return next(iter(redact({key: content}).values()))
         return redact(content)
 
-    def commit(self, span: Span) -> Generator[Blocking, Outcome, None]:
-        run, writes = self._run, []
-        for item in self.items:
-            leaves = item.leaves
-            claim = run.claim(leaves)
-            writes.append(
-                (item, Record(new_id(), now(), item.store, run.id, claim, run.agent, run.session, span.id))
-            )
-            self._values += [
-                leaves[leaf][start:end] for leaf, start, end, _, muted in claim.places if muted is None
-            ]
-        yield from self._commit(writes)
+    def commit(self, span: Span) -> Doing[None]:
+        run, ledger = self._run, self._store.services.ledger
+        while True:
+            in_force = run.descent.revocations.in_force
+            claims = [run.claim(item.leaves, self._values) for item in self.items]
+            at = self._written_at = run.family.now()
+            links, confirm = run.descent.new_links()
+            who = (run.agent, run.session, span.id)
+            records = [Record(new_id(), at, self._store.name, run.id, c, *who, linked=True) for c in claims]
+            yield from self._commit(list(zip(self.items, records, strict=True)), links)
+            if not links or not self._rows:
+                break
+            # A revocation that is not there yet will find the run by these links. One that is may not have.
+            if (
+                latest := (
+                    yield Blocking(partial(run.descent.revocations.refresh, ledger.deadline()))
+                ).unwrap()
+            ) is in_force:
+                if not latest.is_blind:
+                    confirm()
+                break
+            yield from self._retire([added for added, _ in self._rows])
+            self._rows, self._writes = [], []
         if span.is_recording:
             span.set_memory(len(self.items), len(self._writes), run.label)
 
-    def _commit(self, writes: list[tuple[Item, Record]]) -> Generator[Blocking, Outcome, None]:
+    def _commit(self, writes: list[tuple[Item, Record]], links: Sequence[Link] = ()) -> Doing[None]:
         ledger = self._store.services.ledger
         for first in range(0, len(writes), _RECORDS_PER_COMMIT):
             batch = writes[first : first + _RECORDS_PER_COMMIT]
-            outcome = yield Blocking(partial(ledger.commit, batch, ledger.deadline()))
+            outcome = yield Blocking(partial(ledger.commit, batch, ledger.deadline(), () if first else links))
             if outcome.error:
                 name, cause = self._store.shown_name, cause_of(outcome.error)
                 report(
@@ -97,7 +110,7 @@ class Writes:
             self._writes += batch
             self._rows += outcome.value
 
-    def settle(self, receipt: object, taken: Sequence[bool | None]) -> Generator[Blocking, Outcome, None]:
+    def settle(self, receipt: object, taken: Sequence[bool | None]) -> Doing[None]:
         """An item that the store took replaces its old labels, and one that it skipped loses its new one."""
         labelled, stored = len(self._writes), all(taken)
         if stored:
@@ -114,7 +127,10 @@ class Writes:
             "trusted": not self._run.influenced,
             "stored": stored,
         }
-        self._run.log("write", details, self._values)
+        self._run.log("write", details, self._values, self._written_at)
+        yield from self._retire(void)
+
+    def _retire(self, void: Sequence[RowId]) -> Doing[None]:
         if void:
             ledger = self._store.services.ledger
             retired = yield Blocking(partial(ledger.retire, void, ledger.deadline()))
@@ -124,7 +140,7 @@ class Writes:
                     f"beside the new one: {cause_of(retired.error)}."
                 )
 
-    def _bind_to_new_id(self, receipt: object) -> Generator[Blocking, Outcome, None]:
+    def _bind_to_new_id(self, receipt: object) -> Doing[None]:
         """`write(text)` may answer with the id under which the item can be read."""
         if isinstance(receipt, str) and is_plain_token(receipt) and len(self._writes) == 1:
             [(item, record)] = self._writes

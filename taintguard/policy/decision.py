@@ -1,7 +1,7 @@
 """The outcome of checking a call."""
 
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -24,6 +24,7 @@ class Decision:
         would_be: The verdict if the rules in observe mode were enforced too.
         observed: As `reasons`, for the rules in observe mode.
         policy_hash: The SHA-256 of the policy file, in hex. Empty if the guard has none.
+        id: Names it for ``taintguard why``.
     """
 
     tool: str
@@ -34,6 +35,7 @@ class Decision:
     would_be: Verdict = "allow"
     observed: tuple[str, ...] = ()
     policy_hash: str = ""
+    id: str = field(default="", compare=False)
 
 
 class Finding(NamedTuple):

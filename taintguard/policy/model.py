@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taintguard.errors import ContentError
-from taintguard.labels import PRINCIPAL, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of, retell
+from taintguard.labels import PRINCIPAL, REVOKED, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of, retell
 from taintguard.policy.criteria import Condition, all_hold
 from taintguard.policy.decision import Allowance, Assessment, Finding, Meter, Verdict
 from taintguard.policy.evidence import Args, Evidence, Failure
@@ -137,7 +137,7 @@ class Policy:
 
     def _label_of(self, origin: str) -> Label:
         kind = kind_of(origin)
-        if kind == UNKNOWN:
+        if kind in (UNKNOWN, REVOKED):
             return Label(UNKNOWN_LABEL.trusted, UNKNOWN_LABEL.internal, frozenset({origin}))
         trusted, internal = self.overrides(origin)
         return Label(
@@ -158,7 +158,7 @@ class Policy:
         """What a value gains from being seen in `origin`. `unknown` proves nothing."""
         label = self.label_of(origin)
         return Provenance(
-            proven=frozenset() if kind_of(origin) == UNKNOWN else label.origins,
+            proven=frozenset() if kind_of(origin) in (UNKNOWN, REVOKED) else label.origins,
             suspected=frozenset() if label.trusted else label.origins,
         )
 
@@ -179,7 +179,7 @@ class Policy:
         origin = f"memory:{store}"
         trusted, internal = self.overrides(origin)
         return Label(
-            trusted=label.trusted if trusted is None else trusted,
+            trusted=label.trusted if trusted is None or REVOKED in label.origins else trusted,
             internal=label.internal if internal is None else internal,
             origins=label.origins | {origin},
         )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from taintguard.labels import ISOLATED, UNKNOWN, is_origin, kind_of
+from taintguard.labels import ISOLATED, REVOKED, UNKNOWN, is_origin, kind_of
 from taintguard.policy import grammar
 from taintguard.policy.criteria import Condition, Criteria
 from taintguard.policy.document import Node
@@ -18,7 +18,7 @@ def origin_pattern(node: Node) -> OriginPattern:
         lambda text: is_origin(text.replace("*", "x")) and not re.search(r": |[ ,]$|, |://|[{}]", text),
         'an origin such as "user", "tool:get_supplier" or "web:*.acme.example"',
     )
-    if kind_of(text) in (UNKNOWN, ISOLATED):
+    if kind_of(text) in (UNKNOWN, ISOLATED, REVOKED):
         node.fail(f"'{kind_of(text)}' has no proof of origin, so a policy cannot trust it or accept it")
     return OriginPattern(text)
 

@@ -36,6 +36,8 @@ def admit(
     policy = services.policy
     approved: set[Question] = set()
     while True:
+        if run.descent.revocations.is_due:
+            (yield Blocking(run.descent.catch_up)).unwrap()
         entry = policy.tool(tool)
         arguments.follow(entry.parameters())
         if entry.rules:

@@ -31,9 +31,18 @@ class Place(NamedTuple):
     muted: tuple[Span, ...] | None = None
 
 
-def locate(leaves: Sequence[str], index: ValueIndex) -> list[Place]:
-    """The places of all that `index` can trace in `leaves`. A repeated value is named once."""
-    return _Locator(index, Effort(200_000 + 4 * sum(map(len, leaves)))).locate(leaves)
+def locate(leaves: Sequence[str], index: ValueIndex, values: set[str]) -> list[Place]:
+    """The places of all that `index` can trace in `leaves`. A repeated value is named once.
+
+    Each leaf and identifier, traced or not, and each short copy is added to `values`.
+    """
+    locator = _Locator(index, Effort(200_000 + 4 * sum(map(len, leaves))))
+    places = locator.locate(leaves)
+    values |= locator.values
+    values.update(
+        leaves[p.leaf][p.start : p.end] for p in places if p.muted is not None and p.end - p.start < 100
+    )
+    return places
 
 
 def restore(leaves: Sequence[str], places: Callable[[], Iterable[Place]], index: ValueIndex) -> None:
@@ -54,7 +63,7 @@ class _Locator:
         self._index = index
         self._effort = effort
         self._places: list[Place] = []
-        self._values: set[str] = set()
+        self.values: set[str] = set()
         self._lines: set[str] = set()
         self._copies: set[str] = set()
 
@@ -67,8 +76,8 @@ class _Locator:
         return self._places
 
     def _locate_value(self, leaf: int, start: int, text: str) -> None:
-        if text and text not in self._values:
-            self._values.add(text)
+        if text and text not in self.values:
+            self.values.add(text)
             provenance = self._index.trace_form(read_form(text), as_phrase=False)
             if provenance != UNSEEN:
                 self._places.append(Place(leaf, start, start + len(text), provenance))

@@ -12,11 +12,12 @@ from taintguard.ledger.backend import (
     EventRow,
     RecordRow,
     RowId,
+    Sql,
     accepts_keys,
 )
-from taintguard.ledger.postgres.connection import COMMIT, Statement
+from taintguard.ledger.postgres.connection import COMMIT, Rows, Statement
 from taintguard.ledger.postgres.pool import Pool
-from taintguard.ledger.postgres.schema import FIND_LEDGER, KEY_IDS, insert, migrate
+from taintguard.ledger.postgres.schema import FIND_LEDGER, KEY_IDS, insert, migrate, translated
 from taintguard.ledger.records import now
 
 _EVENT_COLUMNS = ", ".join(EventRow._fields)
@@ -68,12 +69,17 @@ class PostgresBackend:
         return accepted
 
     def add_records(
-        self, rows: Sequence[RecordRow], rivals: Sequence[Sequence[bytes]], deadline: float
+        self,
+        rows: Sequence[RecordRow],
+        rivals: Sequence[Sequence[bytes]],
+        deadline: float,
+        also: Sequence[Sql] = (),
     ) -> list[Committed]:
         select = "SELECT seq, address FROM taintguard_records WHERE address = ANY ($1::bytea[]) ORDER BY seq"
         add, columns = insert("records", rows, "RETURNING seq, address")
-        found, added = self._writer.run(
+        *_, found, added = self._writer.run(
             deadline,
+            *map(translated, also),
             (select, [[address for each in rivals for address in each]]),
             (_DROP_FIRST_COPIES + add, columns),
         )
@@ -99,8 +105,8 @@ class PostgresBackend:
             found[place - 1].append(RecordRow(*row))
         return found
 
-    def add_events(self, rows: Sequence[EventRow], deadline: float) -> None:
-        self._writer.run(deadline, insert("events", rows))
+    def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None:
+        self._writer.run(deadline, *map(translated, also), insert("events", rows))
 
     def events_of(self, run_id: str, deadline: float) -> list[EventRow]:
         select = f"SELECT {_EVENT_COLUMNS} FROM taintguard_events WHERE run_id = $1 ORDER BY number, seq"
@@ -135,6 +141,12 @@ class PostgresBackend:
         if any_expired:
             with suppress(LedgerError):  # the change stands, and the next one sweeps again
                 self._writer.run(deadline, (_SWEEP_CELLS, (now(),)))
+
+    def select(self, query: str, parameters: Sequence[object], deadline: float) -> Rows:
+        return self._reader.run(deadline, translated((query, parameters)))[0]
+
+    def execute(self, statements: Sequence[Sql], deadline: float) -> list[Rows]:
+        return self._writer.run(deadline, *map(translated, statements))
 
     def close(self) -> None:
         self._reader.close()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from taintguard.ledger.backend import COLUMNS, checked_version
+from taintguard.ledger.backend import COLUMNS, Sql, checked_version
 from taintguard.ledger.postgres.connection import Connection, Statement
 
 # Append only: `taintguard_migrations` has a row for each of these that a ledger has had.
@@ -29,10 +29,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             WHERE expires_at IS NOT NULL""",
         "CREATE INDEX taintguard_cells_by_kind ON taintguard_cells (kind)",
     ),
+    (
+        """CREATE TABLE taintguard_links (
+            source bytea, at bigint, run_id text COLLATE "C", source_at bigint,
+            PRIMARY KEY (source, at, run_id, source_at))""",
+    ),
 )
 FIND_LEDGER: Statement = ("SELECT 1 WHERE to_regclass('taintguard_migrations') IS NOT NULL", ())
 KEY_IDS: Statement = ("SELECT key_id FROM taintguard_keys ORDER BY seq", ())
 _MIGRATION_LOCK = int.from_bytes(b"taintgrd")
+_TABLES = {table: f"taintguard_{table}" for table in COLUMNS}
 _ARRAYS = {bytes: "bytea[]", str: "text[]", int: "bigint[]"}
 
 
@@ -51,6 +57,12 @@ def migrate(connection: Connection, exists: bool) -> None:
 def _version(connection: Connection) -> int:
     [[(version,)]] = connection.send(("SELECT coalesce(max(version), 0) FROM taintguard_migrations", ()))
     return checked_version(version, MIGRATIONS, "The ledger in PostgreSQL")
+
+
+def translated(statement: Sql) -> Statement:
+    text, values = statement
+    first, *rest = text.format_map(_TABLES).split("?")
+    return first + "".join(f"${number}{piece}" for number, piece in enumerate(rest, 1)), values
 
 
 def insert(table: str, rows: Sequence[Sequence[Any]], ending: str = "ON CONFLICT DO NOTHING") -> Statement:

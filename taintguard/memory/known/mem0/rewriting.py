@@ -15,6 +15,7 @@ from mem0.memory.utils import remove_code_blocks  # type: ignore[import-untyped]
 
 from taintguard import context
 from taintguard.calls import Invoke, Steps, drive
+from taintguard.journal import Leaves, Restored
 from taintguard.labels import UNKNOWN_LABEL
 from taintguard.memory.inner import by_name, inner_steps, option
 from taintguard.memory.kinds import NO_CONTENT, Scrub, each, found_item
@@ -33,7 +34,8 @@ def tapped_steps(call: Call, scrub: Scrub, given: Mapping[str, Any]) -> Steps:
     speaker = RunState(call.run.services, agent=call.run.agent, parent=call.run, is_isolated=True)
     speaker.knowledge = speaker.knowledge[-1:]
     leaves = leaves_seen(given)
-    speaker.recall(leaves, call.run.label, [call.run.claim(leaves)], context.running_calls())
+    arguments_given = Restored(Leaves(leaves), [call.run.claim(leaves, set())], [call.run.descent.author()])
+    speaker.recall(arguments_given, call.run.label, context.running_calls())
     if _shows_model_an_image(call):
         speaker.absorb(UNKNOWN_LABEL)  # no run has read what is in it
     rewriter = RunState(speaker.services, agent=speaker.agent, parent=speaker, is_isolated=True)

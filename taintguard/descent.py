@@ -1,0 +1,121 @@
+"""One run's place among the links: what it descends from, and whether a revocation has reached it."""
+
+from collections.abc import Callable, Iterable, Set
+
+from taintguard.errors import LedgerError
+from taintguard.family import Family
+from taintguard.knowledge import Knowledge
+from taintguard.labels import REVOKED, USER, kind_of, principal_origin
+from taintguard.ledger import Ledger
+from taintguard.ledger.revocations import Revocations
+from taintguard.lineage import ALWAYS, ORIGIN, RUN, Author, Link
+from taintguard.revoking import InForce
+
+_NO_MARKS: frozenset[str] = frozenset()
+
+
+class Descent:
+    """`own` is what the run adds to, and `origins` the live set of its label."""
+
+    def __init__(
+        self,
+        run_id: str,
+        principal: str | None,
+        origins: Set[str],
+        own: Knowledge,
+        family: Family,
+        ledger: Ledger,
+        parent: "Descent | None",
+    ) -> None:
+        self._run_id = run_id
+        self._principal = principal
+        self._origins = origins
+        self._family = family
+        self._ledger = ledger
+        self.revocations: Revocations = parent.revocations if parent else ledger.revocations
+        # All that its label rests on.
+        self._basis: tuple[Knowledge, ...] = tuple(dict.fromkeys([*(parent._basis if parent else ()), own]))
+        self._in_force: InForce | None = None  # those by which `_is_named` was judged
+        self._is_named = False
+        if parent:
+            is_isolated = own not in parent._basis
+            pairs = [(parent._run_id, run_id)] + [(run_id, parent._run_id)] * (not is_isolated)
+            self._add([Link(RUN, giver, ALWAYS, taker, family.now()) for giver, taker in pairs])
+        if principal and not (parent and parent._principal == principal):
+            self.meet(USER)
+
+    def author(self) -> Author:
+        return Author(self._run_id, self._family.now())
+
+    def meet(self, origin: str) -> None:
+        """The run has read from `origin` at first hand."""
+        name = principal_origin(self._principal) if kind_of(origin) == USER and self._principal else origin
+        at = self._family.now()
+        self._add([Link(ORIGIN, name, at, self._run_id, at)])
+
+    def read_from(self, authors: Iterable[Author], store: str | None = None) -> None:
+        run, at = self._run_id, self._family.now()
+        latest_first = sorted((each for each in authors if each.run != run), key=lambda each: -each.at)
+        links = [Link(RUN, each.run, each.at, run, at) for each in latest_first]
+        self._add(links + [Link(ORIGIN, f"memory:{store}", ALWAYS, run, at)] * (store is not None))
+
+    def inherit(self, other: "Descent") -> None:
+        """From a run whose knowledge it does not share, and which may never commit its own links."""
+        with other._family.lock:
+            links = [link for each in other._basis for link in each.lineage.links]
+        self._add(links)
+        self.read_from([other.author()])
+
+    def _add(self, links: Iterable[Link]) -> None:
+        with self._family.lock:
+            new = list(filter(self._basis[-1].lineage.add, links))
+        if new:
+            self._ledger.events.add(new)
+
+    def new_links(self) -> tuple[list[Link], Callable[[], None]]:
+        """Those that must be in the ledger before anything that it writes, and how to say that they are.
+
+        The writer then looks at the revocations again. So either a revocation finds the run by its links,
+        or the run finds the revocation, and marks what it writes.
+        """
+        with self._family.lock:
+            ends = [(each.lineage, len(each.lineage.links)) for each in self._basis]
+            links = [link for lineage, _ in ends for link in lineage.links[lineage.committed :]]
+
+        def confirm() -> None:
+            for lineage, end in ends:
+                lineage.committed = max(lineage.committed, end)
+
+        return links, confirm
+
+    def commit_links(self, deadline: float) -> None:
+        links, confirm = self.new_links()
+        if links:
+            self._ledger.backend.execute(self._ledger.links.statements(links), deadline)
+            if self.revocations.refresh(deadline).is_blind:
+                raise LedgerError("its revocations cannot be read")
+            confirm()
+
+    def catch_up(self) -> None:
+        """With the revocations. It may wait for the ledger."""
+        if self.revocations.is_due:
+            self.revocations.refresh_if_due(self._ledger.deadline())
+
+    def gains(self, origins: Set[str]) -> None:
+        """Before they join its label."""
+        if self._in_force and self._in_force.names_any(origins - self._origins, self._principal):
+            self._is_named = True
+
+    def marks(self) -> Set[str]:
+        """What revocations add to its origins. Each use of its knowledge begins here, so that they apply."""
+        in_force = self.revocations.in_force
+        if in_force is self._in_force and not in_force:
+            return _NO_MARKS
+        with self._family.lock:
+            in_force = self.revocations.in_force  # another task may have gone by a later one
+            if in_force is not self._in_force:
+                self._is_named = in_force.names_any(self._origins, self._principal)
+            marks = {REVOKED} if self._is_named else set()
+            marks.update(*[each.heed(in_force) for each in self._basis])
+            self._in_force = in_force
+            return marks

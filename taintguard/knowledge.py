@@ -1,0 +1,79 @@
+"""What runs know, less what has been revoked since they learned it."""
+
+from functools import partial
+from itertools import zip_longest
+
+from taintguard.journal import Learned, Restored, Said
+from taintguard.labels import REVOKED, USER, Provenance
+from taintguard.lineage import Lineage
+from taintguard.revoking import InForce
+from taintguard.values.echo import CallEcho
+from taintguard.values.index import ValueIndex
+from taintguard.values.phrases import Source
+from taintguard.values.places import restore
+
+_Step = tuple[Learned | Restored | Said, CallEcho | None]
+_NONE = InForce()
+
+
+class Knowledge:
+    """What the runs of a family know, or what an isolated one among them knows besides.
+
+    Its origins are as `principal` sees them. Not thread-safe: its family holds the lock.
+    """
+
+    def __init__(self, principal: str | None) -> None:
+        self._principal = principal
+        self.messages: set[str] = set()  # by digest
+        self.lineage = Lineage()
+        self._steps: list[_Step] = []
+        self._in_force = _NONE
+        self._forget()
+
+    def _forget(self) -> None:
+        self.values = ValueIndex()
+        self.requests: list[tuple[str | None, str]] = []  # what each principal said
+        self._marks: set[str] = set()
+        self._links_judged = 0
+
+    def learn(self, entry: Learned | Restored | Said, echo: CallEcho | None = None) -> None:
+        self._steps.append((entry, echo))
+        self._apply(entry, echo)
+
+    def heed(self, in_force: InForce) -> set[str]:
+        """Go by these revocations from now on. Returns the origins that they add to a label."""
+        if in_force is not self._in_force:
+            has_changed, self._in_force = bool(in_force or self._marks), in_force
+            if has_changed:  # an index cannot unlearn, but it is built only when it is next needed
+                self._forget()
+                for step in self._steps:
+                    self._apply(*step)
+        if in_force:
+            links = self.lineage.links
+            if any(map(in_force.follows, links[self._links_judged :])):
+                self._marks.add(REVOKED)
+            self._links_judged = len(links)
+        return self._marks
+
+    def _apply(self, entry: Learned | Restored | Said, echo: CallEcho | None) -> None:
+        texts = entry.leaves.texts
+        if isinstance(entry, Learned):
+            provenance = self._left_of(Provenance(entry.proven, entry.suspected), entry, self._principal)
+            (self.values.add_whole if entry.whole else self.values.add)(texts, Source(provenance, echo))
+            if self._in_force and self._in_force.value_in(texts):
+                self._marks.add(REVOKED)
+        elif isinstance(entry, Said):
+            if self._left_of(Provenance(frozenset({USER})), entry, entry.principal).proven:
+                self.requests += [(entry.principal, text) for text in texts]
+        else:
+            for claim, by in zip_longest(entry.claims, entry.by):
+                if self._in_force:
+                    claim, mark = claim.under(self._in_force, by, entry.store, texts)
+                    self._marks.update(mark)
+                self.values.later(partial(restore, texts, partial(claim.places_for, self._principal)))
+
+    def _left_of(self, provenance: Provenance, entry: Learned | Said, speaker: str | None) -> Provenance:
+        left = self._in_force.first_hand(provenance, entry.by, speaker)
+        if left is not provenance:
+            self._marks.add(REVOKED)
+        return left

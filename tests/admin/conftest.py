@@ -1,0 +1,8 @@
+import pytest
+
+from taintguard.admin import Admin
+
+
+@pytest.fixture
+def admin(guard):
+    return Admin(guard)
