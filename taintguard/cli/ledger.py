@@ -5,8 +5,8 @@ import json
 import sys
 from functools import partial
 
+from taintguard.admin.base import LEDGER_SECONDS
 from taintguard.cli.options import (
-    LEDGER_SECONDS,
     LEDGER_VARIABLE,
     Commands,
     add_command,
