@@ -4,6 +4,7 @@ from functools import lru_cache
 from importlib import import_module
 
 from taintguard.memory.kinds import Kind, names_of
+from taintguard.memory.known import key_value
 
 # By the package that defines a class, the modules here whose `KINDS` may describe it.
 _MODULES = {
@@ -18,9 +19,9 @@ _MODULES = {
 
 
 def kind_of(store: object) -> Kind | None:
-    """That of its nearest base class that has one."""
+    """That of its nearest base class that has one, or else that of a `MemoryStore`."""
     cls: type = type(store)
-    return _kind_of_class(cls)
+    return _kind_of_class(cls) or (key_value.KIND if key_value.is_memory_store(store) else None)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,146 @@
+"""Any `MemoryStore`. An entry's value and metadata are one item, bound to its key."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from taintguard.errors import ContentError
+from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, each
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Reading, Save
+from taintguard.memory.profile import DEFAULT_METHODS, Read, ReadMethod
+from taintguard.redaction.names import key_marks_secret
+from taintguard.state import WrappedStore
+from taintguard.values.shapes import attributes_of, is_collection
+
+_FIELDS = ("key", "value", "metadata", "created_at", "expires_at_turn")
+
+
+class Redacted(str):
+    """A value that `RedactingStore` has redacted, with its metadata. A second pass could change it again."""
+
+    __slots__ = ()
+
+
+def is_memory_store(store: Any) -> bool:
+    """It has the five methods and, unlike a cache that has them too, its `set` takes metadata."""
+    if isinstance(store, str | type | Mapping | WrappedStore):
+        return False
+    with suppress(Exception):  # from a `__getattr__` of any sort
+        if all(callable(getattr(store, name)) for name in ("list", "set", "get", "delete", "clear")):
+            parameters = list(inspect.signature(store.set).parameters.values())
+            takes_metadata = re.search(r"(?i)meta|dict|mapping", " ".join(map(str, parameters[2:])))
+            is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters[:3])
+            return bool(takes_metadata or is_open) and not hasattr(store, "answers_to_any_name")
+    return False
+
+
+def under_key(key: str, value: str, redact: Scrub) -> str:
+    """`value`, redacted if its key, such as ``db_password``, says that it is a secret."""
+    return next(iter(redact({key: value}).values())) if key_marks_secret(key, value) else value
+
+
+def found_entry(entry: Any, asked_key: Any = ABSENT) -> Found:
+    """For an entry of any class, or a dict. What is no entry has no reading, and so is unknown."""
+    fields = dict(attributes_of(entry) or {})
+    for name in _FIELDS:
+        fields[name] = fields[name] if name in fields else getattr(entry, name, None)
+    key, value, metadata, created_at, turn = (fields.pop(name) for name in _FIELDS)
+    if not (isinstance(key, str) and isinstance(value, str)):
+        return Found(entry)
+    added = [*[fields] * bool(fields), *(stamp for stamp in (created_at, turn) if not _is_stamp(stamp))]
+    if asked_key is not ABSENT and asked_key != key:
+        added.append(key)
+    content = [value, {} if metadata is None else metadata]
+    return Found([key, content, added], [Reading(content, key if asked_key is ABSENT else asked_key, added)])
+
+
+def _is_stamp(stamp: object) -> bool:
+    with suppress(ValueError):
+        if isinstance(stamp, str) and re.fullmatch("[-+:.0-9TZ ]{8,35}", stamp):
+            stamp = datetime.fromisoformat(stamp)
+    return isinstance(stamp, datetime | int | float | None)
+
+
+class _Set(Method):
+    operation = "upsert_memory"
+
+    def __init__(self, *parameters: str) -> None:
+        self._parameters = parameters
+
+    def _place(self, call: Call, name: str) -> int | str | None:
+        place = call.find(name)
+        return call.find(self._parameters.index(name), [name]) if place is None else place
+
+    def _argument(self, call: Call, name: str) -> Any:
+        return None if (place := self._place(call, name)) is None else call.arguments[place]
+
+    def operation_of(self, call: Call) -> str | None:
+        """None for what is no entry: the store refuses it, or keeps it with no label."""
+        is_text = all(isinstance(self._argument(call, name), str) for name in ("key", "value"))
+        return self.operation if is_text else None
+
+    def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
+        key, value, metadata = (self._argument(call, name) for name in ("key", "value", "metadata"))
+        has_metadata = metadata is not None
+        if redacted := getattr(call.store, "_taintguard_redacted", None):  # label what it will store
+            value, metadata = redacted(key, value, metadata)
+        value, metadata = save([under_key(key, value, scrub), metadata if has_metadata else {}], key)
+        clean = {"key": key, "value": Redacted(value) if redacted else value}
+        for name, argument in (clean | ({"metadata": metadata} if has_metadata else {})).items():
+            if (place := self._place(call, name)) is not None:
+                call.arguments[place] = argument
+                call.vet(place)
+        # `expected` goes as it is, with a warning if it holds a secret. Redacted, any two would be equal.
+        return False
+
+    def wrote_nothing(self, error: Exception) -> bool:
+        return isinstance(error, ContentError)
+
+
+class _CompareAndSet(_Set):
+    def taken(self, call: Call, result: Any, count: int) -> Sequence[bool | None]:
+        return [bool(result) if isinstance(result, int) else None] * count
+
+
+class _Get(ReadMethod):
+    def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
+        return self._with_entry(call, entry, super().found_in_stream(call, entry))
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        return self._with_entry(call, result, super().found(call, result))
+
+    def _with_entry(self, call: Call, entry: Any, usual: list[Found]) -> list[Found]:
+        """The usual readings stay, for a plain value, and for what `put` or a user's profile wrote."""
+        if not usual or not (found := found_entry(entry, call.get(0, ["key"]))).readings:
+            return usual
+        return [found._replace(readings=[*found.readings, *usual[0].readings])]
+
+
+class _List(Method):
+    operation = "search_memory"
+
+    def found(self, call: Call, result: Any) -> list[Found]:
+        if not is_collection(result):
+            return Found.text_in(result)
+        return [found for entry in result for found in self.found_in_stream(call, entry)]
+
+    def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
+        return [found] if (found := found_entry(entry)).readings else Found.text_in(entry)
+
+
+_WITH_TWINS: dict[str, Method] = {
+    "get": _Get(Read(key=0)),
+    "list": _List(),
+    "set": _Set("key", "value", "metadata"),
+    "set_with_expiry": _Set("key", "value", "expires_at_turn", "metadata"),
+    "compare_and_set": _CompareAndSet("key", "expected", "value", "metadata"),
+    **each("delete clear", UNDESCRIBED),  # a user's own may return what it removed
+    "close": NO_CONTENT,
+}
+KIND = Kind(
+    classes=(),
+    methods={**DEFAULT_METHODS, **_WITH_TWINS, **{f"a{name}": way for name, way in _WITH_TWINS.items()}},
+)
