@@ -26,7 +26,7 @@ _SETTINGS = """SELECT set_config('statement_timeout', $1, true),
     set_config('idle_in_transaction_session_timeout', $1, true),
     set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"""
 _CAUSES = {
-    "42501": "the role lacks a right in PostgreSQL; docs/ledger.md lists those it needs",
+    "42501": "the role lacks a right in PostgreSQL; docs/ledger.md and docs/key-value-stores.md list them",
     "3F000": "the role's search_path in PostgreSQL names no schema that it can use",
     "57014": TIMED_OUT,
     "25P03": TIMED_OUT,

@@ -44,8 +44,9 @@ class _ProcessPool(psycopg_pool.ConnectionPool[Connection]):
 
 
 class Pool(HeldAcrossForks):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, when_closed: str = "the guard is closed") -> None:
         super().__init__()
+        self._when_closed = when_closed
         self._refusal: list[str] = []  # why the latest attempt to connect failed
         self._options = _DEFAULTS | _parse(url) | {"client_encoding": "UTF8", "refusal": self._refusal}
         self._pool = _ProcessPool(self._options)
@@ -85,7 +86,7 @@ class Pool(HeldAcrossForks):
             if self._refusal and not self._has_connected:  # more likely a wrong URL than a restart
                 break
         if self._closed:
-            raise LedgerError("the guard is closed")
+            raise LedgerError(self._when_closed)
         refusal = "".join(self._refusal)
         raise LedgerError(f"cannot reach PostgreSQL: {refusal}" if refusal else TIMED_OUT)
 
@@ -106,7 +107,7 @@ def _parse(url: str) -> dict[str, Any]:
         if not has_stray_at and "\0" not in url and re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
             return options
     raise LedgerError(
-        "The ledger's URL is malformed. Write postgresql://user:password@host:port/database, "
+        "The PostgreSQL URL is malformed. Write postgresql://user:password@host:port/database, "
         "with any @, /, ?, % or space inside a part percent-encoded."
     )
 
