@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, value: object, metadata: object, turn: object = None, created_at: str | None = None) -> "Row":
-        value, metadata = checked_text(value, "a value"), _metadata_text(metadata)
+        value, metadata = checked_text(value, "a value"), checked_metadata(metadata)
         created = datetime.now(UTC) if created_at is None else datetime.fromisoformat(created_at)
         created = created if created.tzinfo else created.replace(tzinfo=UTC)
         turn = None if turn is None else checked_turn(turn)
@@ -90,7 +90,7 @@ def checked_timeout(seconds: object) -> float:
     return seconds
 
 
-def _metadata_text(metadata: object) -> str:
+def checked_metadata(metadata: object) -> str:
     if metadata is None:
         return "{}"
     if not isinstance(metadata, Mapping):

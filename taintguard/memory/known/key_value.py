@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from types import MemberDescriptorType
 from typing import Any
 
 from taintguard.errors import ContentError
@@ -21,7 +22,7 @@ _FIELDS = ("key", "value", "metadata", "created_at", "expires_at_turn")
 class Redacted(str):
     """A value that `RedactingStore` has redacted, with its metadata. A second pass could change it again."""
 
-    __slots__ = ()
+    metadata: object = None
 
 
 def is_memory_store(store: Any) -> bool:
@@ -44,17 +45,34 @@ def under_key(key: str, value: str, redact: Scrub) -> str:
 
 def found_entry(entry: Any, asked_key: Any = ABSENT) -> Found:
     """For an entry of any class, or a dict. What is no entry has no reading, and so is unknown."""
-    fields = dict(attributes_of(entry) or {})
-    for name in _FIELDS:
-        fields[name] = fields[name] if name in fields else getattr(entry, name, None)
-    key, value, metadata, created_at, turn = (fields.pop(name) for name in _FIELDS)
+    fields = _all_fields(entry)
+    key, value, metadata, created_at, turn = (fields.pop(name, None) for name in _FIELDS)
     if not (isinstance(key, str) and isinstance(value, str)):
         return Found(entry)
     added = [*[fields] * bool(fields), *(stamp for stamp in (created_at, turn) if not _is_stamp(stamp))]
     if asked_key is not ABSENT and asked_key != key:
         added.append(key)
-    content = [value, {} if metadata is None else metadata]
+    content = _item(value, metadata)
     return Found([key, content, added], [Reading(content, key if asked_key is ABSENT else asked_key, added)])
+
+
+def _item(value: str, metadata: Any) -> list[Any]:
+    """The value has a list of its own, or redaction could take the pair for a header's name and value."""
+    return [[value], {} if metadata is None else metadata]
+
+
+def _all_fields(entry: Any) -> dict[Any, Any]:
+    """Slots and properties too, since they can show text that no record covers."""
+    fields = {**getattr(entry, "__dict__", {}), **(attributes_of(entry) or {})}
+    for base in type(entry).__mro__:
+        for name, member in vars(base).items() if base.__module__ != "pydantic.main" else ():
+            if name[0] != "_" and isinstance(member, property | MemberDescriptorType):
+                with suppress(Exception):  # then the caller cannot read it either
+                    fields[name] = getattr(entry, name)
+    for name in _FIELDS:
+        if fields.get(f"_{name}") == fields.get(name):  # what is behind a property
+            fields.pop(f"_{name}", None)
+    return fields
 
 
 def _is_stamp(stamp: object) -> bool:
@@ -84,12 +102,14 @@ class _Set(Method):
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
         key, value, metadata = (self._argument(call, name) for name in ("key", "value", "metadata"))
-        has_metadata = metadata is not None
         if redacted := getattr(call.store, "_taintguard_redacted", None):  # label what it will store
             value, metadata = redacted(key, value, metadata)
-        value, metadata = save([under_key(key, value, scrub), metadata if has_metadata else {}], key)
-        clean = {"key": key, "value": Redacted(value) if redacted else value}
-        for name, argument in (clean | ({"metadata": metadata} if has_metadata else {})).items():
+        [value], clean = save(_item(under_key(key, value, scrub), metadata), key)
+        metadata = None if metadata is None else clean
+        if redacted:
+            value = Redacted(value)
+            value.metadata = metadata
+        for name, argument in {"key": key, "value": value, "metadata": metadata}.items():
             if (place := self._place(call, name)) is not None:
                 call.arguments[place] = argument
                 call.vet(place)
