@@ -91,7 +91,7 @@ class PostgresStore(BaseStore):
         return self._send((text, [self._namespace, *encoded]))
 
     def _send(self, *statements: tuple[str, Any]) -> list[tuple[Any, ...]]:
-        """The rows of the last. The commit goes apart, so that nothing is sent again once it may have counted."""
+        """The rows of the last. The commit goes apart, so that what may have counted is never resent."""
         deadline = time.monotonic() + self._timeout
         with _as_store_error(), self._pool.transaction(deadline, *statements) as (connection, results):
             connection.send(("COMMIT", ()))

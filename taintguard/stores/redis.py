@@ -101,7 +101,8 @@ def _client(url: str, timeout: float) -> Any:
                 "retry": Retry(NoBackoff(), 0),
             }
             waits = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "timeout": timeout}
-            return redis.Redis.from_pool(redis.BlockingConnectionPool(**waits | options))
+            pool = redis.BlockingConnectionPool(**waits | options)  # type: ignore[no-untyped-call]
+            return redis.Redis.from_pool(pool)
     raise StoreError(
         "The Redis URL is malformed. Write redis://user:password@host:port/database, "
         "with any @, /, ?, # or % inside a part percent-encoded."

@@ -56,7 +56,11 @@ def decoded(where: str, key: bytes, *parts: Any) -> tuple[str, Row]:
 def check_format(found: object, where: str) -> None:
     if type(found) is not int or found != FORMAT:
         is_newer = type(found) is int and found > FORMAT
-        problem = "is in a newer format: upgrade taintguard" if is_newer else "is in no known format"
+        problem = (
+            "is in a newer format: upgrade taintguard"
+            if is_newer
+            else "has a format that is no known whole number"
+        )
         raise StoreError(f"{where} {problem}.")
 
 
@@ -100,8 +104,6 @@ def checked_metadata(metadata: object) -> str:
         text = json.dumps(_plain(metadata, 0), ensure_ascii=False)
     except ContentError as error:
         raise ContentError(f"metadata must be JSON: {str(error).partition(':')[0]}") from None
-    except ValueError:
-        raise ContentError("metadata holds a number with too many digits") from None
     return checked_text(text, "metadata")
 
 

@@ -4,8 +4,10 @@ import json
 import os
 import socket
 import sqlite3
+import subprocess
+import time
 import traceback
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +17,7 @@ import redis
 
 from taintguard.errors import StoreError
 from taintguard.stores import Entry, FileStore, InMemoryStore, PostgresStore, RedactingStore, RedisStore
-from tests.servers import free_port
+from tests.servers import free_port, program
 from tests.support import noise, token
 from tests.test_project import python
 
@@ -122,11 +124,32 @@ def test_postgres_outlives_a_restart_and_refuses_damage_and_newer_formats(postgr
         PostgresStore(postgres_url)
 
 
-def test_redis_outlives_its_connections_and_refuses_damage_and_newer_formats(redis_url):
+@contextmanager
+def own_redis(port, folder):
+    program("redis-server")
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--appendonly", "yes"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(StoreError), RedisStore(f"redis://127.0.0.1:{port}"):
+                    break
+                time.sleep(0.02)
+            yield
+        finally:
+            server.terminate()
+
+
+def test_redis_outlives_a_restart(tmp_path):
+    with own_redis(port := free_port(), tmp_path):
+        store = RedisStore(f"redis://127.0.0.1:{port}")
+        store.set("a", "1")
+    with own_redis(port, tmp_path), store:
+        assert store.compare_and_set("a", "1", "2")
+
+
+def test_redis_refuses_damage_and_newer_formats(redis_url):
     with RedisStore(redis_url + "?decode_responses=1") as store, redis.from_url(redis_url) as server:
         store.set("a", "1")
-        server.script_flush()
-        assert server.client_kill_filter(_type="normal", skipme=True)
         assert store.compare_and_set("a", "1", "2")
         server.hset("taintguard:store:default", "v:a", b"\xff")
         with pytest.raises(StoreError, match="damaged"):
@@ -153,13 +176,13 @@ def test_a_server_that_is_down_silent_or_misspelt_shows_no_password(cls, scheme)
 
 
 def test_a_missing_extra_is_named(tmp_path):
-    program = """import sys
+    script = """import sys
 sys.modules |= dict.fromkeys(["redis", "psycopg", "psycopg_pool"])
 from taintguard.stores import PostgresStore, RedisStore
 for cls in (PostgresStore, RedisStore):
     try: cls("")
     except ImportError as error: print(str(error).split("'")[2])"""
-    assert python("-c", program, folder=tmp_path).split() == ["postgres", "redis"]
+    assert python("-c", script, folder=tmp_path).split() == ["postgres", "redis"]
 
 
 def test_redacting_store_needs_no_guard():

@@ -63,6 +63,8 @@ def _item(value: str, metadata: Any) -> list[Any]:
 
 def _all_fields(entry: Any) -> dict[Any, Any]:
     """Slots and properties too, since they can show text that no record covers."""
+    if not isinstance(entry, Mapping) and "key" not in dir(entry):
+        return {}  # a plain value, whose properties are not ours to run
     fields = {**getattr(entry, "__dict__", {}), **(attributes_of(entry) or {})}
     for base in type(entry).__mro__:
         for name, member in vars(base).items() if base.__module__ != "pydantic.main" else ():
@@ -70,7 +72,7 @@ def _all_fields(entry: Any) -> dict[Any, Any]:
                 with suppress(Exception):  # then the caller cannot read it either
                     fields[name] = getattr(entry, name)
     for name in _FIELDS:
-        if fields.get(f"_{name}") == fields.get(name):  # what is behind a property
+        if fields.get(f"_{name}") is fields.get(name):  # what is behind a property
             fields.pop(f"_{name}", None)
     return fields
 
