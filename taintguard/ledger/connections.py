@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from taintguard.errors import LedgerError
+from taintguard.errors import GuardError, LedgerError
 from taintguard.forks import HeldAcrossForks, fork_lock
 
 
@@ -17,14 +17,19 @@ def create_private_file(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
-def fault_in(path: Path, error: sqlite3.Error | OSError) -> LedgerError:
+def fault_in(path: Path, error: sqlite3.Error | OSError, kind: type[GuardError] = LedgerError) -> GuardError:
     # SQLite's own text can quote a row, which an attacker may have written.
     cause = error.strerror if isinstance(error, OSError) else getattr(error, "sqlite_errorname", None)
-    return LedgerError(f"{cause or 'a damaged row'} in {path}")
+    return kind(f"{cause or 'a damaged row'} in {path}")
 
 
 class Connection(HeldAcrossForks):
     """One connection, opened when needed and used by one thread at a time."""
+
+    error: type[GuardError] = LedgerError
+    when_busy = "timed out waiting for the ledger"
+    when_closed = "the guard is closed"
+    set_up: tuple[str, ...] = ("PRAGMA synchronous = NORMAL",)
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -37,12 +42,12 @@ class Connection(HeldAcrossForks):
     @contextmanager
     def use(self, deadline: float) -> Iterator[sqlite3.Connection]:
         if not self.lock.acquire(timeout=max(0.0, deadline - time.monotonic())):
-            raise LedgerError("timed out waiting for the ledger")
+            raise self.error(self.when_busy)
         try:
             yield self._ready(deadline)
         except (sqlite3.Error, OSError) as error:
             self._disconnect()  # rolls back
-            raise fault_in(self._path, error) from None
+            raise fault_in(self._path, error, self.error) from None
         except BaseException:
             self._disconnect()
             raise
@@ -60,7 +65,7 @@ class Connection(HeldAcrossForks):
 
     def _ready(self, deadline: float) -> sqlite3.Connection:
         if self._closed:
-            raise LedgerError("the guard is closed")
+            raise self.error(self.when_closed)
         self._deadline[0] = deadline
         is_new = self._database is None
         self._database = database = self._database or self._connect()
@@ -69,7 +74,8 @@ class Connection(HeldAcrossForks):
             database.execute(f"PRAGMA busy_timeout = {patience_ms}")
             self._patience_ms = patience_ms
         if is_new:
-            database.execute("PRAGMA synchronous = NORMAL")
+            for statement in self.set_up:
+                database.execute(statement)
         return database
 
     def _connect(self) -> sqlite3.Connection:
@@ -85,3 +91,15 @@ class Connection(HeldAcrossForks):
         if self._database is not None:
             self._database.close()
             self._database = None
+
+
+def enter_wal_mode(database: sqlite3.Connection, deadline: float) -> None:
+    while True:
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # When two processes switch at once, SQLite fails one without waiting, to avoid a deadlock.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)

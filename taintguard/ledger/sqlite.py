@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ from taintguard.ledger.backend import (
     accepts_keys,
     checked_version,
 )
-from taintguard.ledger.connections import Connection, create_private_file
+from taintguard.ledger.connections import Connection, create_private_file, enter_wal_mode
 from taintguard.ledger.records import now
 
 # Append only: a ledger's `user_version` is the number of these that it has had.
@@ -61,7 +60,7 @@ class SqliteBackend:
 
     def _migrate(self, deadline: float) -> None:
         with self._writer.use(deadline) as database:
-            _enter_wal_mode(database, deadline)
+            enter_wal_mode(database, deadline)
             if schema_version(database, self._path) == len(MIGRATIONS):
                 return
         with self._transaction(deadline) as database:
@@ -176,15 +175,3 @@ def _cells(database: sqlite3.Connection, column: str, values: Sequence[object]) 
         [*values, now()],
     )
     return [CellRow(*row) for row in rows]
-
-
-def _enter_wal_mode(database: sqlite3.Connection, deadline: float) -> None:
-    while True:
-        try:
-            database.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            # When two processes switch at once, SQLite fails one without waiting, to avoid a deadlock.
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
