@@ -11,7 +11,7 @@ from taintguard import context
 from taintguard.calls import drive, drive_async, is_async
 from taintguard.memory.intercept import Interception
 from taintguard.memory.kinds import Kind
-from taintguard.memory.known import kind_of
+from taintguard.memory.known import key_value, kind_of
 from taintguard.memory.mapping import DICT_METHODS, MAPPING_METHODS
 from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters, is_plain_token
 from taintguard.memory.profile import DEFAULT_METHODS, Profile, Write, method_for
@@ -49,6 +49,8 @@ def described_methods(proxy: object) -> Collection[str] | None:
 
 
 def _usual_kind(store: object) -> Kind:
+    if key_value.is_memory_store(store):
+        return key_value.KIND
     methods = dict(DEFAULT_METHODS)
     if isinstance(store, MutableMapping):
         methods |= {**MAPPING_METHODS, **(DICT_METHODS if isinstance(store, dict) else {})}

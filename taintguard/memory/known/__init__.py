@@ -4,7 +4,6 @@ from functools import lru_cache
 from importlib import import_module
 
 from taintguard.memory.kinds import Kind, names_of
-from taintguard.memory.known import key_value
 
 # By the package that defines a class, the modules here whose `KINDS` may describe it.
 _MODULES = {
@@ -19,9 +18,9 @@ _MODULES = {
 
 
 def kind_of(store: object) -> Kind | None:
-    """That of its nearest base class that has one, or else that of a `MemoryStore`."""
+    """That of its nearest base class that has one."""
     cls: type = type(store)
-    return _kind_of_class(cls) or (key_value.KIND if key_value.is_memory_store(store) else None)
+    return _kind_of_class(cls)
 
 
 @lru_cache(maxsize=1024)
