@@ -15,6 +15,7 @@ _MODULES = {
     "mem0": ["mem0"],
     "qdrant_client": ["qdrant"],
     "redis": ["redis"],
+    "taintguard": ["notes"],
 }
 
 
