@@ -35,7 +35,10 @@ def write_page(root: Path, rows: Rows) -> None:
         when = f"{header.updated_at:%Y-%m-%d %H:%M} UTC"
         lines.append(f"- {when}, {inert(header.id, most=32)}: {name}{inert(header.description, most=200)}")
     path = page_path(root, rows.scope)
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    if path.parent.is_symlink():
-        raise StoreError("its folder is a link")
-    replace_file(path, "\n".join([*lines, ""]).encode())
+    try:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        if path.parent.is_symlink():
+            raise StoreError("its folder is a link")
+        replace_file(path, "\n".join([*lines, ""]).encode())
+    except OSError as error:
+        raise StoreError(error.strerror) from None

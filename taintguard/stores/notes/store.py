@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from taintguard.errors import ContentError, StoreError, needs_extra
 from taintguard.ledger.records import new_id
+from taintguard.stores.base import Closing
 from taintguard.stores.notes import checks, words
 from taintguard.stores.notes.database import Database
 from taintguard.stores.notes.lexical import Query
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from taintguard.stores.notes.embedding import Embedding
 
 
-class NoteStore:
+class NoteStore(Closing):
     """Durable notes by scope, shared by every thread and process that opens the folder `root`.
 
     Args:
@@ -185,24 +186,12 @@ class NoteStore:
             self._embedding.stop()
         self._database.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.aclose()
-
     aappend, aupdate = async_twin(append), async_twin(update)
     adelete, aclear = async_twin(delete), async_twin(clear)
     aread, aheaders, aget = async_twin(read), async_twin(headers), async_twin(get)
     asearch, anearest = async_twin(search), async_twin(nearest)
     acursor, aset_cursor = async_twin(cursor), async_twin(set_cursor)
-    aflush, arebuild, aclose = async_twin(flush), async_twin(rebuild), async_twin(close)
+    aflush, arebuild = async_twin(flush), async_twin(rebuild)
 
     @contextmanager
     def _rows(self, scope: str, *, writes: bool = False, creates: bool = False) -> Iterator[Rows]:
