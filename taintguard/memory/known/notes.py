@@ -73,7 +73,12 @@ class _Write(Method):
     def invoke(self, call: Call) -> Any:
         def steps() -> Steps:
             outcome = yield Invoke(call.make)
-            return Outcome(outcome.error) if _is_saved_anyway(outcome.error) else outcome
+            if not _is_saved_anyway(outcome.error):
+                return outcome
+            if call.run and (found := self.found(call, outcome.error)):  # now, since `present` will raise
+                store = call.proxy._self_store
+                take_in(store, (yield from look_up(store, found)), call.run)
+            return Outcome(outcome.error)
 
         return drive(steps())
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from taintguard.errors import ContentError, StoreError, needs_extra
 from taintguard.ledger.records import new_id
@@ -16,9 +16,6 @@ from taintguard.stores.notes.note import Match, MemoryFileError, Note, NoteHeade
 from taintguard.stores.notes.page import page_path, write_page
 from taintguard.stores.notes.rows import Rows
 from taintguard.twins import async_twin
-
-if TYPE_CHECKING:
-    from taintguard.stores.notes.embedding import Embedding
 
 
 class NoteStore(Closing):
@@ -50,9 +47,7 @@ class NoteStore(Closing):
         self._database = Database(self._root, checks.seconds("timeout", timeout))
         with self._database.reading() as database:
             self._synonyms = words.synonyms(database)
-        self._embedding: Embedding | None = None
-        if embedder is not None:
-            self._embedding = Embedding(self._database, embedder, embed_timeout)
+        self._embedding = None if embedder is None else Embedding(self._database, embedder, embed_timeout)
 
     def append(
         self,
