@@ -40,7 +40,8 @@ class Matrix:
 
     def distances(self, rows: Rows, query: Vector, limit: int) -> dict[int, float]:
         self._load(rows)
-        scores = np.nan_to_num(self._vectors[: len(self._numbers)] @ query)
+        # Not `@`, whose pool of threads stalls on a busy machine.
+        scores = np.nan_to_num(np.einsum("ij,j->i", self._vectors[: len(self._numbers)], query))
         most = limit + _SPARE
         best = np.argpartition(-scores, most)[:most].tolist() if most < len(scores) else range(len(scores))
         by_number = {self._numbers[at]: min(2.0, max(0.0, round(1 - float(scores[at]), 6))) for at in best}
@@ -83,7 +84,8 @@ class Near(NamedTuple):
         if (model := model_of(rows.database, self.probe)) is None:
             return lexical.distances(limit)
         key = (model, rows.number)
-        matrix = self.matrices[key] = self.matrices.pop(key, None) or Matrix(model, len(self.query))
+        matrix = self.matrices.pop(key, Matrix(model, len(self.query)))
+        self.matrices[key] = matrix  # last, as the most recently used
         if len(self.matrices) > _SCOPES_KEPT:
             del self.matrices[next(iter(self.matrices))]
         distances = matrix.distances(rows, self.query, limit)
