@@ -16,6 +16,7 @@ from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue
 from taintguard.ledger.keys import Key, load_keys
+from taintguard.ledger.lessons import Lessons
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
 from taintguard.ledger.records import UNKEYED, Item, Record
@@ -47,6 +48,7 @@ class Ledger:
         self.approvals = Approvals(Cells(backend, keys, "approval"))
         self.pauses = Pauses(Cells(backend, keys, "pause"))
         self.runs = SavedRuns(Cells(backend, keys, "run"))
+        self.lessons = Lessons(Cells(backend, keys, "lesson"))
         self.messages = Cells(backend, keys, "message")
         self.aliases = Cells(backend, keys, "alias")  # other names of a saved run; each holds its id
 
