@@ -86,7 +86,6 @@ class Dossier(msgspec.Struct, kw_only=True):
     state: State = "seen"
     held: bool = False
     approved: bool = False
-    indexed: bool = False
     runs: list[str] = field(default_factory=list)
     actors: int = 0
     free_agents: set[str] = field(default_factory=set)  # with an outcome that nothing untrusted influenced

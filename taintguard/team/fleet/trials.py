@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import field
 
-from taintguard.labels import UNKNOWN, kind_of
+from taintguard.labels import UNKNOWN, Label, kind_of
 from taintguard.ledger.lessons import Dossier, LessonEvent, announce, find, save
 from taintguard.ledger.records import now
 from taintguard.ledger.runs import KEPT
 from taintguard.ledger.transactions import Transaction
+from taintguard.policy import Policy
 from taintguard.state import RunState
 from taintguard.team.fleet import audition
 from taintguard.team.fleet.wording import digest
@@ -22,7 +23,6 @@ Side = Literal["knew", "shown", "withheld"]
 class Part(msgspec.Struct, frozen=True):
     agent: str
     side: Side
-    form: str
 
 
 class Trial(msgspec.Struct):
@@ -85,14 +85,18 @@ def judge_for(principal: str | None) -> str | None:
     return None if principal is None else ""
 
 
+def untrusted_in(label: Label, policy: Policy) -> set[str]:
+    """What influenced it. `memory:<name>` only passes influence on."""
+    if label.trusted:
+        return set()
+    return {o for o in label.origins if kind_of(o) != "memory" and not policy.label_of(o).trusted} or {UNKNOWN}
+
+
 def _influences(run: RunState) -> frozenset[str]:
-    policy, found = run.services.policy, set[str]()
-    for each in (run, run.outermost):
-        label = policy.retold(each.label, each.principal, judge_for(each.principal))
-        if not label.trusted and (each is run or label.origins):
-            untrusted = {o for o in label.origins if kind_of(o) != "memory" and not policy.label_of(o).trusted}
-            found |= untrusted or {UNKNOWN}
-    return frozenset(found)
+    policy = run.services.policy
+    runs = [run, run.outermost] if run.outermost.label.origins else [run]
+    labels = (policy.retold(each.label, each.principal, judge_for(each.principal)) for each in runs)
+    return frozenset(origin for label in labels for origin in untrusted_in(label, policy))
 
 
 def leader(cells: Transaction, kin: str) -> Dossier | None:
@@ -102,7 +106,7 @@ def leader(cells: Transaction, kin: str) -> Dossier | None:
 
 
 def sight(
-    cells: Transaction, who: Participant, written: Dossier, kin: str, form: str, hold: bool
+    cells: Transaction, who: Participant, written: Dossier, kin: str, hold: bool
 ) -> tuple[Dossier, Dossier, list[LessonEvent]]:
     """A run wrote this. Returns its own dossier and its leader's."""
     events = []
@@ -113,7 +117,7 @@ def sight(
         events.append(announce(cells, own, "held"))
     first = leader(cells, kin) or own
     trial = who.trial(cells)
-    trial.join(first, Part(written.agent, "knew", form))
+    trial.join(first, Part(written.agent, "knew"))
     who.keep(cells, trial)
     if first.state == "seen" and who.id not in first.runs:
         first.runs.append(who.id)

@@ -1,0 +1,79 @@
+"""What changes a lesson's standing: a run writes it, or a run's outcome is reported."""
+
+from collections.abc import Iterable
+
+from taintguard.errors import LedgerError, report
+from taintguard.labels import UNKNOWN
+from taintguard.ledger.lessons import Dossier, LessonEvent, Terms, find
+from taintguard.ledger.transactions import Transaction
+from taintguard.state import RunState
+from taintguard.stores.notes import Note
+from taintguard.team.fleet.audition import MAX_ORIGINS
+from taintguard.team.fleet.shelves import Shelves
+from taintguard.team.fleet.trials import Participant, Trial, conclude, sight, untrusted_in
+
+
+def count_sighting(shelves: Shelves, run: RunState, who: Participant, note: Note, terms: Terms) -> bool:
+    """Returns whether the lesson may go as far as its scope says."""
+    if (proven := shelves.prove([note]).get(note.id)) is None:
+        return False
+    (id, kin), label, tag = proven.names(), proven.public_label, proven.tag
+    ledger, is_global = run.services.ledger, tag.scope == "global"
+    untrusted = untrusted_in(label, run.services.policy)
+    written = Dossier(
+        id=id,
+        fleet=who.fleet,
+        text=note.body,
+        lane=tag.lane,
+        roles=tag.roles,
+        shelf=note.scope,
+        note=note.id,
+        records=[record.id for item in proven.items for record in item.records],
+        run=run.id,
+        agent=tag.agent,
+        principal=run.principal,
+        origins=[*sorted(untrusted), *sorted(label.origins - untrusted)][:MAX_ORIGINS],
+        trusted=label.trusted,
+        terms=terms,
+    )
+    try:
+        own, first, events = ledger.lessons.transact(
+            lambda cells: sight(cells, who, written, kin, hold=is_global and not label.trusted), ledger.deadline()
+        )
+    except LedgerError as error:
+        report(f"A lesson is saved, but the ledger has not counted it or queued it for approval: {error}.")
+        return not is_global or label.trusted
+    log(run, events)
+    shelves.list_in_index(first)
+    return not is_global or spreads(own, first, trusted=label.trusted)
+
+
+def spreads(own: Dossier | None, first: Dossier | None, *, trusted: bool) -> bool:
+    """Whether a global lesson leaves its writer's run, given its own dossier and its leader's."""
+    if own and (own.approved or own.state == "rejected"):
+        return own.state != "rejected"
+    return trusted and not (first and first.state == "rejected")
+
+
+def count_outcome(shelves: Shelves, run: RunState | str, success: bool) -> list[LessonEvent] | None:
+    ledger, fleet = shelves.store.services.ledger, shelves.store.name
+
+    def look(cells: Transaction) -> tuple[Participant, Trial, list[Dossier]]:
+        who = Participant.named(cells, fleet, run) if isinstance(run, str) else Participant.of(fleet, run)
+        trial = who.trial(cells)
+        return who, trial, list(find(cells, trial.parts).values())
+
+    who, trial, lessons = ledger.lessons.transact(look, ledger.deadline())
+    if isinstance(run, str) and lessons and not trial.origins:
+        # It was uninfluenced when it last used the fleet. An id does not say what it read afterwards.
+        if any(not e or (e.kind == "end" and not e.details["trusted"]) for e in ledger.events_of(run)):
+            who = who._replace(origins=frozenset({UNKNOWN}))
+    for lesson in lessons:
+        shelves.list_in_index(lesson)  # in case its writer died first
+    cleared = shelves.originals([lesson for lesson in lessons if lesson.state == "auditioning"]).keys()
+    return ledger.lessons.transact(lambda cells: conclude(cells, who, success, cleared), ledger.deadline())
+
+
+def log(run: RunState, events: Iterable[LessonEvent]) -> None:
+    for event in events:
+        run.log("lesson", {"store": event.fleet, "lesson": event.lesson, "event": event.kind})
