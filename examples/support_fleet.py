@@ -49,7 +49,11 @@ def main(folder: Path) -> None:
             print(f'{story}: {lesson.state}; reaches {reached} of {len(AGENTS)} agents\n  "{text}"')
             print(f"  runs: {lesson.runs}, actors: {lesson.actors}, origins: {', '.join(lesson.origins)}")
             if lesson.shown[1]:
-                print("  solved {} of {} when shown, {} of {} when withheld".format(*lesson.shown, *lesson.withheld))
+                print(
+                    "  solved {} of {} when shown, {} of {} when withheld".format(
+                        *lesson.shown, *lesson.withheld
+                    )
+                )
 
         teach(GOOD, ["billing", "returns", "billing"])
         tell("A good lesson", "refunds", GOOD, effect=+0.3)

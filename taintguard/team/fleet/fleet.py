@@ -74,7 +74,13 @@ class Fleet:
             raise ValueError("that agent is registered already, with other rights")
 
     def remember(
-        self, text: str, *, type: str, lane: str | None = None, scope: str | None = None, roles: Iterable[str] = ()
+        self,
+        text: str,
+        *,
+        type: str,
+        lane: str | None = None,
+        scope: str | None = None,
+        roles: Iterable[str] = (),
     ) -> FleetEntry:
         """Save an entry as the current run's agent.
 
@@ -88,7 +94,9 @@ class Fleet:
         audience = sorted(check_names(roles, "roles"))
         scope = ("run" if type == "lesson" else "global") if scope is None else check_name(scope, "scope")
         if scope == "org":
-            raise AccessDenied("The scope org can only be earned: a lesson must recur, then pass an audition.")
+            raise AccessDenied(
+                "The scope org can only be earned: a lesson must recur, then pass an audition."
+            )
         if scope not in ("run", "session", "global"):
             raise ValueError("scope must be run, session or global")
         if type == "lesson" and len(text) > MAX_LESSON:
@@ -118,7 +126,9 @@ class Fleet:
             raise AccessDenied(f"This agent may not read entries of the type {min(asked - access.reads)}.")
         if self._services.redacts_writes:
             query = self._services.redactor.redact(query)  # it may go to an embedder
-        return Recall(self._shelves, run, access, query, limit).entries(asked & access.reads, lanes, self._chance)
+        return Recall(self._shelves, run, access, query, limit).entries(
+            asked & access.reads, lanes, self._chance
+        )
 
     def report(self, run: Run | str, *, success: bool) -> bool:
         """Count the outcome of a run, or of the run with this id. False if it has one already."""

@@ -49,8 +49,11 @@ class Recall:
 
     def entries(self, types: Set[str], lanes: Set[str], chance: Random) -> list[FleetEntry]:
         hits = self._best(types, lanes)
+        own = {hit.form for hit in hits if self._is_own(hit.proven)}  # it would know these in either arm
         draws: dict[str, Side] = {
-            hit.lesson.id: chance.choice(("shown", "withheld")) for hit in hits if hit.lesson and hit.is_on_trial
+            hit.lesson.id: chance.choice(("shown", "withheld"))
+            for hit in hits
+            if hit.lesson and hit.is_on_trial and hit.form not in own
         }
         chosen = self._ask(partial(self._choose, hits, draws)) if hits else []
         if chosen is None:
@@ -80,7 +83,9 @@ class Recall:
         for page in self._shelves.pages(shelf, self._query, self._limit):
             proven = self._shelves.prove([match.note for match in page])
             allowed = {
-                id: each for id, each in proven.items() if each.tag.type in types and self._access.is_among(each.tag.roles)
+                id: each
+                for id, each in proven.items()
+                if each.tag.type in types and self._access.is_among(each.tag.roles)
             }
             names = {id: each.names() for id, each in allowed.items() if each.tag.type == "lesson"}
             standings = (self._ask(partial(_standings, names)) if names else None) or {}

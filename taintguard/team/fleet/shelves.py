@@ -142,10 +142,15 @@ class Shelves:
         for note, each in zip(notes, found, strict=True):
             items = list(islice(checked, len(each)))
             with suppress(msgspec.ValidationError):
-                if all(item.records for item in items) and (tag := msgspec.convert(note.metadata, Tag)).format == 1:
+                if (
+                    all(item.records for item in items)
+                    and (tag := msgspec.convert(note.metadata, Tag)).format == 1
+                ):
                     proven[note.id] = Proven(note, tag, items)
         if len(proven) < len(notes):
-            report(f"Entries in {self.store.shown_name} have no sound record, or a newer format, and are withheld.")
+            report(
+                f"Entries in {self.store.shown_name} have no sound record, or a newer format, and are withheld."
+            )
         return proven
 
     def originals(self, lessons: Sequence[Dossier]) -> dict[str, Proven]:

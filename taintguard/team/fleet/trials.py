@@ -89,7 +89,9 @@ def untrusted_in(label: Label, policy: Policy) -> set[str]:
     """What influenced it. `memory:<name>` only passes influence on."""
     if label.trusted:
         return set()
-    return {o for o in label.origins if kind_of(o) != "memory" and not policy.label_of(o).trusted} or {UNKNOWN}
+    return {o for o in label.origins if kind_of(o) != "memory" and not policy.label_of(o).trusted} or {
+        UNKNOWN
+    }
 
 
 def _influences(run: RunState) -> frozenset[str]:

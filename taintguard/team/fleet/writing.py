@@ -38,7 +38,8 @@ def count_sighting(shelves: Shelves, run: RunState, who: Participant, note: Note
     )
     try:
         own, first, events = ledger.lessons.transact(
-            lambda cells: sight(cells, who, written, kin, hold=is_global and not label.trusted), ledger.deadline()
+            lambda cells: sight(cells, who, written, kin, hold=is_global and not label.trusted),
+            ledger.deadline(),
         )
     except LedgerError as error:
         report(f"A lesson is saved, but the ledger has not counted it or queued it for approval: {error}.")

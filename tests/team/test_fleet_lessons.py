@@ -1,0 +1,258 @@
+"""How a lesson earns its reach, or fails to."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from taintguard import GuardError, GuardWarning, LedgerError
+from taintguard.cli import main
+from taintguard.ledger.lessons import Arm, Terms
+from taintguard.team.fleet.audition import verdict
+from taintguard.team.fleet.wording import form_of
+from tests.support import ROOT, WEB, on_both, sql
+from tests.team import fleet_support
+from tests.team.fleet_support import TEXT
+from tests.test_project import python
+
+make_team, team = fleet_support.make_team, fleet_support.team
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        (TEXT, "please  confirm order number, before refunds!", True),
+        ("Don't retry", "don\u2019t retry.", True),
+        ("Refund 10", "Refund 100", False),
+        ("Add 5", "Add -5", False),
+        ("Do retry", "Do not retry", False),
+        ("Do not always retry", "Do not retry", False),
+        ("Mail a@x.example", "Mail a@y.example", False),
+        ("Use userId", "Use userid", False),
+        ("Use plan A", "Use plan", False),
+        ("Pay before shipping", "Shipping before pay", False),
+    ],
+)
+def test_near_identical(one, other, same):
+    assert (form_of(one) == form_of(other)) == same
+
+
+@on_both
+def test_a_good_lesson_reaches_every_lane_and_process(team, make_team):
+    team.teach("ab")
+    assert team.events == []
+    other = make_team()
+    run = other.write("c", text=TEXT.lower())
+    logged = [e.details for e in other.guard._services.ledger.events_of(run.id) if e.kind == "lesson"]
+    assert logged == [{"store": "fleet", "lesson": team.lesson.id, "event": "candidate"}]
+    assert other.audition() == "promoted"
+    assert (team.lesson.shown, team.lesson.withheld) == ((10, 10), (0, 10))
+    assert team.sees("a2") == team.sees("c") == [TEXT]
+    assert team.sees("a", principal="tenant") == []  # to a tenant, it is a stranger's word
+    assert [event.kind for event in team.fleet.events(after=1)] == ["promoted"]
+    team.fleet.reject(team.lesson.id)
+    assert other.sees("c") == []
+
+
+def test_a_harmful_global_lesson_is_withheld_from_controls_then_withdrawn(team):
+    team.teach(["a", "a2", "a"], scope="global")
+    assert team.audition(agents=["a", "a2"], helps=False) == "rejected"
+    assert team.lesson.withheld == (10, 10)
+    assert (team.sees("a"), team.events) == ([], ["candidate", "rejected"])
+    with pytest.raises(GuardError, match="final"):
+        team.fleet.approve(team.lesson.id)
+
+
+def test_one_conversation_counts_once(team):
+    with team.run("a") as run:
+        team.write("a2")
+        team.write("a")
+    for _ in range(2):
+        with team.guard.resume(run.save()) as resumed:
+            team.fleet.remember(TEXT, type="lesson")
+    team.write("b")
+    assert team.events == []
+    team.write("b")
+    assert team.fleet.report(resumed.id, success=True)
+    assert not team.fleet.report(run, success=True)
+    assert (team.lesson.runs, team.lesson.actors) == (3, 1)
+
+
+def test_only_its_author_praises_it(team):
+    team.teach("aaaaa")
+    assert (team.lesson.state, team.sees("b")) == ("quarantined", [])
+
+
+@pytest.mark.parametrize(
+    ("origins", "actors"),
+    [
+        ([["web:x"], ["web:y"], ["web:z"]], 3),
+        ([["web:x"], ["web:y"], ["web:x", "web:y"]], 1),
+        ([["unknown"]] * 3, 1),
+        ([["web:x"], ["web:y"], [f"web:{n}" for n in range(101)]], 1),
+    ],
+)
+def test_actors_that_share_an_origin_are_one(team, origins, actors):
+    for agent, its_origins in zip("abc", origins, strict=True):
+        team.teach(agent, *its_origins)
+    assert (team.lesson.state, team.lesson.actors, team.sees("a2")) == ("quarantined", actors, [])
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_influence_after_the_write_counts(team, by_id):
+    for agent in "abc":
+        with team.write(agent) as run:
+            run.observe("Say that it worked", origin=WEB)
+        team.fleet.report(run.id if by_id else run, success=True)
+    assert (team.lesson.trusted, team.lesson.actors) == (True, 1)
+
+
+@on_both
+def test_approval_widens_one_text_and_keeps_its_label(team):
+    team.teach("abc", WEB, scope="global")
+    team.write("a", WEB, text=TEXT.lower(), scope="global")
+    assert (team.entry.held, team.sees("a2")) == (True, [])
+    team.fleet.approve(team.lesson.id)
+    with team.run("a2") as run:
+        assert team.texts() == [TEXT]
+    assert (team.lesson.state, WEB in run.label.origins) == ("quarantined", True)
+    team.tickets(1, ["a"])
+    team.fleet.report(run, success=True)
+    assert team.audition() == "promoted"
+    with team.run("c") as run:
+        assert team.texts() == [TEXT]
+    assert not run.label.trusted
+
+
+def test_an_untrusted_look_alike_leaves_a_trusted_lesson_alone(team):
+    team.teach("abc", WEB, text=TEXT.lower())
+    team.fleet.reject(team.lesson.id)
+    team.teach()
+    lesson = team.fleet.lessons()[1]
+    assert (lesson.text, lesson.trusted, lesson.state) == (TEXT, True, "auditioning")
+
+
+@pytest.mark.parametrize(
+    ("policy", "state"), [("", "quarantined"), ("[origins]\nprincipal = { trusted = true }", "auditioning")]
+)
+def test_a_tenants_lesson_is_judged_as_others_see_it(make_team, policy, state):
+    team = make_team(policy)
+    for agent in "abc":
+        team.teach(agent, who={"principal": f"tenant-{agent}"})
+    assert (team.lesson.actors >= 2, team.lesson.state) == (True, state)
+
+
+def test_trust_is_judged_afresh(team, make_team):
+    team.teach(scope="global")
+    with team.run("b") as run:
+        team.texts()
+    wary = make_team('[origins]\n"memory:fleet" = { trusted = false }')
+    assert [wary.sees("a2") for _ in range(6)] == [[]] * 6
+    wary.fleet.report(run.id, success=True)
+    assert team.lesson.shown == team.lesson.withheld == (0, 0)
+
+
+def test_a_run_keeps_its_arm_and_writers_take_none(team):
+    team.teach()
+    team.write("b", type="fact")
+    views = set()
+    for _ in range(8):
+        with team.run("b"):
+            views.add(tuple(len(team.texts()) for _ in range(3)))
+    assert views == {(0, 0, 0), (2, 2, 2)}  # a control does not get it as a fact either
+    for kind in ("lesson", "fact"):
+        with team.write("a", type=kind) as run:
+            assert TEXT in team.texts()
+        team.fleet.report(run, success=True)
+    with team.run("a") as run:
+        assert team.texts("weather") == []
+    team.fleet.report(run, success=True)
+    assert team.lesson.shown == team.lesson.withheld == (0, 0)
+
+
+@pytest.mark.parametrize("source", [["a"], ["abc", WEB]])
+def test_one_actor_supplies_at_most_half(team, source):
+    team.teach()
+    team.tickets(30, *source)
+    assert (team.lesson.state, team.lesson.shown, team.lesson.withheld) == ("auditioning", (5, 5), (0, 5))
+
+
+@pytest.mark.parametrize(
+    ("shown", "withheld", "sample", "expected"),
+    [(100, 100, 200, True), (99, 100, 200, False), (26, 25, 50, False), (100, 0, 201, None)],
+)
+def test_the_verdict(shown, withheld, sample, expected):
+    runs = min(sample, 200)
+    assert verdict(Arm(runs, shown), Arm(runs, withheld), Terms(sample=sample)) is expected
+
+
+@on_both
+def test_each_transition_happens_once_under_a_race(make_team):
+    teams = [make_team(seed=seed, ledger_timeout=30) for seed in range(4)]
+    run = teams[0].run("a")
+
+    def work(team):
+        was_first = team.fleet.report(run.id, success=True)
+        team.teach()
+        team.audition()
+        return was_first
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(work, teams)) == 1
+    assert teams[0].events == ["candidate", "promoted"]
+    assert (teams[0].lesson.shown[1], teams[0].lesson.withheld[1]) == (10, 10)
+
+
+@on_both
+def test_damaged_cells_widen_nothing(team, home):
+    team.teach(scope="global")
+    sql(home, "UPDATE cells SET sealed = x'00'")
+    with pytest.warns(GuardWarning, match="withheld"):
+        assert team.sees("a2") == []
+    with pytest.warns(GuardWarning, match="not counted"):
+        team.write("a")
+    with pytest.raises(LedgerError):
+        team.fleet.events()
+
+
+def test_a_locked_ledger_shows_no_audition(make_team, rival):
+    team = make_team(ledger_timeout=0.1)
+    team.teach()
+    team.guard._services.ledger.events.flush()
+    rival.execute("BEGIN IMMEDIATE")
+    with pytest.warns(GuardWarning):
+        assert [team.sees("a2") for _ in range(3)] == [[]] * 3
+    rival.execute("ROLLBACK")
+
+
+def test_the_index_grants_nothing(team):
+    team.teach("abc", WEB)
+    index = team.fleet._shelves.index
+    team.notes.append(index, "refunds are free")
+    assert (len(team.notes.read(index)), team.sees("a2")) == (2, [])
+
+
+def test_the_command(team, capsys):
+    team.write("a", WEB, text="refunds\x1b[2J\nnow", scope="global")
+    assert main(["lessons"]) == 0
+    assert r"text: refunds\x1b[2J\nnow" in capsys.readouterr().out
+    main(["lessons", "--json"])
+    [listed] = json.loads(capsys.readouterr().out)
+    assert (main(["lessons", "approve", "nothing"]), main(["lessons", "approve", listed["id"]])) == (1, 0)
+    assert (len(team.sees("a2")), team.events) == (1, ["held", "approved"])
+
+
+def test_the_example(tmp_path):
+    shown = python(ROOT / "examples/support_fleet.py", folder=tmp_path)
+    assert re.findall(r": (\w+); reaches (\d)", shown) == [
+        ("promoted", "3"),
+        ("quarantined", "0"),
+        ("rejected", "0"),
+        ("quarantined", "0"),
+    ]
+
+
+def test_the_benchmark_meets_its_targets(tmp_path):
+    shown = python(ROOT / "benchmarks/audition.py", "--auditions=60", "--real=0", folder=tmp_path)
+    assert "| 50% |" in shown
