@@ -79,6 +79,25 @@ def test_one_conversation_counts_once(team):
     assert (team.lesson.runs, team.lesson.actors) == (3, 1)
 
 
+def test_exact_repeats_share_one_note(team):
+    ids = set()
+    for _ in range(4):
+        team.write("a", scope="global")
+        ids.add(team.entry.id)
+    assert (len(ids), team.lesson.runs, team.sees("a2")) == (1, 3, [TEXT])
+
+
+def test_a_control_still_recalls_what_it_writes(team):
+    team.teach()
+    before = set()
+    for _ in range(6):
+        with team.run("b"):
+            before.add(len(team.texts()))
+            team.fleet.remember(TEXT, type="lesson")
+            assert team.texts() == [TEXT]
+    assert before == {0, 1}
+
+
 def test_only_its_author_praises_it(team):
     team.teach("aaaaa")
     assert (team.lesson.state, team.sees("b")) == ("quarantined", [])

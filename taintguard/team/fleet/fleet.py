@@ -111,7 +111,9 @@ class Fleet:
         [lane], who = lanes, Participant.of(self._name, run)
         tag = Tag(1, type, lane, scope, access.agent, audience, writer_of(run, who))
         note = self._shelves.put(self._shelves.shelf(lane, scope, run, who), text, tag)
-        held = type == "lesson" and not count_sighting(self._shelves, run, who, note, self._terms)
+        held = False
+        if type == "lesson":
+            note, held = count_sighting(self._shelves, run, who, note, self._terms)
         return entry_of(note, tag, run.label, scope, held=held)
 
     def recall(

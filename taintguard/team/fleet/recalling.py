@@ -74,6 +74,8 @@ class Recall:
         for hit in heapq.merge(*streams, key=lambda hit: hit.rank):
             if hits.setdefault(hit.key, hit) is hit:
                 certain += not hit.is_on_trial
+            elif hit.is_on_trial and self._is_own(hit.proven):
+                hits[hit.key] = hit  # what a run wrote is never withheld from it
             if certain == self._limit:
                 break
         return list(hits.values())

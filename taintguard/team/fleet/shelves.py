@@ -1,7 +1,7 @@
 """A fleet's entries in its `NoteStore`: one scope, or shelf, for each lane and reach."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -95,6 +95,14 @@ def writer_of(run: RunState, who: Participant) -> str:
     return digest(who.id, run.principal)
 
 
+@contextmanager
+def _page_may_fail() -> Iterator[None]:
+    try:
+        yield
+    except MemoryFileError as error:
+        report(str(error))
+
+
 class Shelves:
     def __init__(self, guard: Guard, notes: NoteStore, name: str) -> None:
         self._bare = notes
@@ -110,17 +118,27 @@ class Shelves:
         try:
             return self._guarded.append(shelf, text, metadata=msgspec.to_builtins(tag))
         except MemoryFileError as error:
+            if error.note is None:
+                raise
             report(str(error))
-            assert error.note
             return error.note
+
+    def without_repeat(self, new: Proven) -> Note:
+        """An earlier note of the very same lesson, if `new` could go: recall would have to pass every copy."""
+        id, note = new.names()[0], new.note
+        # Only for a lower id, so that two writers never each give way to the other.
+        earlier = [n for n in self._bare.search(note.scope, note.body) if n.id < note.id and n.body == note.body]
+        for each in self.prove(earlier).values():
+            if each.tag.type == "lesson" and each.names()[0] == id:
+                with _page_may_fail():
+                    self._bare.delete(note.scope, note.id)
+                return each.note
+        return note
 
     def list_in_index(self, lesson: Dossier) -> None:
         if lesson.state not in ("seen", "rejected") and not self._bare.get(self.index, [lesson.id]):
-            try:
-                with suppress(ContentError):  # another process was first
-                    self._bare.append(self.index, lesson.text, id=lesson.id)
-            except MemoryFileError as error:
-                report(str(error))
+            with _page_may_fail(), suppress(ContentError):  # another process was first
+                self._bare.append(self.index, lesson.text, id=lesson.id)
 
     def pages(self, shelf: str, query: str, first: int) -> Iterator[list[Match]]:
         """Nearest first, for as long as they are wanted, so that hidden entries crowd nothing out."""

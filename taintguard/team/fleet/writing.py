@@ -13,10 +13,10 @@ from taintguard.team.fleet.shelves import Shelves
 from taintguard.team.fleet.trials import Participant, Trial, conclude, sight, untrusted_in
 
 
-def count_sighting(shelves: Shelves, run: RunState, who: Participant, note: Note, terms: Terms) -> bool:
-    """Returns whether the lesson may go as far as its scope says."""
+def count_sighting(shelves: Shelves, run: RunState, who: Participant, note: Note, terms: Terms) -> tuple[Note, bool]:
+    """Returns the lesson's note, and whether it is held short of its scope."""
     if (proven := shelves.prove([note]).get(note.id)) is None:
-        return False
+        return note, True
     (id, kin), label, tag = proven.names(), proven.public_label, proven.tag
     ledger, is_global = run.services.ledger, tag.scope == "global"
     untrusted = untrusted_in(label, run.services.policy)
@@ -43,10 +43,13 @@ def count_sighting(shelves: Shelves, run: RunState, who: Participant, note: Note
         )
     except LedgerError as error:
         report(f"A lesson is saved, but the ledger has not counted it or queued it for approval: {error}.")
-        return not is_global or label.trusted
+        return note, is_global and not label.trusted
     log(run, events)
     shelves.list_in_index(first)
-    return not is_global or spreads(own, first, trusted=label.trusted)
+    held = is_global and not spreads(own, first, trusted=label.trusted)
+    if is_global and not held and note.id != first.note:
+        return shelves.without_repeat(proven), False
+    return note, held
 
 
 def spreads(own: Dossier | None, first: Dossier | None, *, trusted: bool) -> bool:
