@@ -39,7 +39,8 @@ def _as_text(lesson: Lesson) -> str:
     trust = "trusted" if lesson.trusted else f"untrusted, {'approved' if lesson.approved else 'not approved'}"
     lines = [
         f"Lesson {lesson.id} of {lesson.fleet}: {lesson.state}, {trust}",
-        f"  by {lesson.agent} in {lesson.lane}; {counted(lesson.runs, 'run')}, {counted(lesson.actors, 'actor')}",
+        f"  by {lesson.agent} in {lesson.lane}",
+        f"  {counted(lesson.runs, 'run')}, {counted(lesson.actors, 'actor')}",
         f"  origins: {', '.join(lesson.origins)}",
         f"  text: {lesson.text}",
     ]

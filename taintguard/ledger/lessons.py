@@ -123,7 +123,7 @@ def find(cells: Transaction, ids: Collection[str]) -> dict[str, Dossier]:
 
 
 def save(cells: Transaction, lesson: Dossier) -> None:
-    """The one way out of quarantine is here, since an outcome, a sighting or an approval may be the last step."""
+    """Quarantine ends here, since an outcome, a sighting or an approval may be the last thing needed."""
     is_cleared = lesson.trusted or lesson.approved
     if lesson.state == "quarantined" and is_cleared and lesson.actors >= lesson.terms.actors:
         lesson.state = "auditioning"

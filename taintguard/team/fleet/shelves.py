@@ -124,10 +124,12 @@ class Shelves:
             return error.note
 
     def without_repeat(self, new: Proven) -> Note:
-        """An earlier note of the very same lesson, if `new` could go: recall would have to pass every copy."""
+        """Drop `new` for an earlier note of the very same lesson, or recall must pass every copy."""
         id, note = new.names()[0], new.note
         # Only for a lower id, so that two writers never each give way to the other.
-        earlier = [n for n in self._bare.search(note.scope, note.body) if n.id < note.id and n.body == note.body]
+        earlier = [
+            n for n in self._bare.search(note.scope, note.body) if n.id < note.id and n.body == note.body
+        ]
         for each in self.prove(earlier).values():
             if each.tag.type == "lesson" and each.names()[0] == id:
                 with _page_may_fail():
@@ -167,7 +169,7 @@ class Shelves:
                     proven[note.id] = Proven(note, tag, items)
         if len(proven) < len(notes):
             report(
-                f"Entries in {self.store.shown_name} have no sound record, or a newer format, and are withheld."
+                f"Entries in {self.store.shown_name} with no sound record or a newer format are withheld."
             )
         return proven
 

@@ -13,7 +13,9 @@ from taintguard.team.fleet.shelves import Shelves
 from taintguard.team.fleet.trials import Participant, Trial, conclude, sight, untrusted_in
 
 
-def count_sighting(shelves: Shelves, run: RunState, who: Participant, note: Note, terms: Terms) -> tuple[Note, bool]:
+def count_sighting(
+    shelves: Shelves, run: RunState, who: Participant, note: Note, terms: Terms
+) -> tuple[Note, bool]:
     """Returns the lesson's note, and whether it is held short of its scope."""
     if (proven := shelves.prove([note]).get(note.id)) is None:
         return note, True
@@ -68,10 +70,10 @@ def count_outcome(shelves: Shelves, run: RunState | str, success: bool) -> list[
         return who, trial, list(find(cells, trial.parts).values())
 
     who, trial, lessons = ledger.lessons.transact(look, ledger.deadline())
-    if isinstance(run, str) and lessons and not trial.origins:
-        # It was uninfluenced when it last used the fleet. An id does not say what it read afterwards.
-        if any(not e or (e.kind == "end" and not e.details["trusted"]) for e in ledger.events_of(run)):
-            who = who._replace(origins=frozenset({UNKNOWN}))
+    # An id does not say what a run read after it last used the fleet, but its events say how it ended.
+    past = ledger.events_of(run) if isinstance(run, str) and lessons and not trial.origins else []
+    if any(not event or (event.kind == "end" and not event.details["trusted"]) for event in past):
+        who = who._replace(origins=frozenset({UNKNOWN}))
     for lesson in lessons:
         shelves.list_in_index(lesson)  # in case its writer died first
     cleared = shelves.originals([lesson for lesson in lessons if lesson.state == "auditioning"]).keys()
