@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 from taintguard.errors import ContentError, StoreError, needs_extra
 from taintguard.ledger.records import new_id
+from taintguard.stores.base import Closing
 from taintguard.stores.notes import checks, words
 from taintguard.stores.notes.database import Database
 from taintguard.stores.notes.lexical import Query
@@ -16,11 +17,8 @@ from taintguard.stores.notes.page import page_path, write_page
 from taintguard.stores.notes.rows import Rows
 from taintguard.twins import async_twin
 
-if TYPE_CHECKING:
-    from taintguard.stores.notes.embedding import Embedding
 
-
-class NoteStore:
+class NoteStore(Closing):
     """Durable notes by scope, shared by every thread and process that opens the folder `root`.
 
     Args:
@@ -49,9 +47,7 @@ class NoteStore:
         self._database = Database(self._root, checks.seconds("timeout", timeout))
         with self._database.reading() as database:
             self._synonyms = words.synonyms(database)
-        self._embedding: Embedding | None = None
-        if embedder is not None:
-            self._embedding = Embedding(self._database, embedder, embed_timeout)
+        self._embedding = None if embedder is None else Embedding(self._database, embedder, embed_timeout)
 
     def append(
         self,
@@ -185,24 +181,12 @@ class NoteStore:
             self._embedding.stop()
         self._database.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.aclose()
-
     aappend, aupdate = async_twin(append), async_twin(update)
     adelete, aclear = async_twin(delete), async_twin(clear)
     aread, aheaders, aget = async_twin(read), async_twin(headers), async_twin(get)
     asearch, anearest = async_twin(search), async_twin(nearest)
     acursor, aset_cursor = async_twin(cursor), async_twin(set_cursor)
-    aflush, arebuild, aclose = async_twin(flush), async_twin(rebuild), async_twin(close)
+    aflush, arebuild = async_twin(flush), async_twin(rebuild)
 
     @contextmanager
     def _rows(self, scope: str, *, writes: bool = False, creates: bool = False) -> Iterator[Rows]:
