@@ -168,9 +168,7 @@ class Shelves:
                 ):
                     proven[note.id] = Proven(note, tag, items)
         if len(proven) < len(notes):
-            report(
-                f"Entries in {self.store.shown_name} with no sound record or a newer format are withheld."
-            )
+            report(f"Entries in {self.store.shown_name} with no sound record or a newer format are withheld.")
         return proven
 
     def originals(self, lessons: Sequence[Dossier]) -> dict[str, Proven]:
