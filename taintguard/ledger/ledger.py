@@ -17,6 +17,7 @@ from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue, Queued, Tags
 from taintguard.ledger.keys import Key, Keyring, load_keys
+from taintguard.ledger.lessons import Lessons
 from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
@@ -52,6 +53,7 @@ class Ledger:
         self.approvals = Approvals(Cells(backend, keys, "approval"))
         self.pauses = Pauses(Cells(backend, keys, "pause"))
         self.runs = SavedRuns(Cells(backend, keys, "run"))
+        self.lessons = Lessons(Cells(backend, keys, "lesson"))
         self.messages = Cells(backend, keys, "message")
         self.aliases = Cells(backend, keys, "alias")  # other names of a saved run; each holds its id
 
