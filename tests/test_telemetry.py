@@ -54,7 +54,7 @@ def test_spans_follow_the_conventions_and_carry_labels(guard, provider):
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "fetch_page",
         "taintguard.decision.verdict": "allow",
-        "taintguard.decision.id": f"{run.id}-1",
+        "taintguard.decision.id": f"{run.id}-2",
         "taintguard.decision.would_be": "allow",
         "taintguard.policy.hash": hashlib.sha256(PAYMENTS.read_bytes()).hexdigest(),
         **label,

@@ -35,4 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except GuardError as error:
         print(f"error: {visible(str(error))}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return exit_code

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from taintguard.cli.demo_agents import ATTACKER_IBAN, POLICY, SUPPLIER_IBAN
+from taintguard.cli.output import BOLD, DIM, GREEN, RED, paint
 from taintguard.ledger.keys import KEYS_VARIABLE
-
-_BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 
 
 def run_demo() -> int:
-    print(_paint("An agent saves a note from a poisoned page. Later, another agent pays from it.", _BOLD))
+    print(paint("An agent saves a note from a poisoned page. Later, another agent pays from it.", BOLD))
     print("Both are scripted, in separate processes that share a SQLite store of notes.")
     paid_without = _tell_story("unguarded", "Without taintguard")
     paid_with = _tell_story("guarded", "With taintguard")
@@ -29,7 +28,7 @@ def run_demo() -> int:
 
 def _tell_story(mode: str, title: str) -> str | None:
     """Returns the account that was paid."""
-    print(f"\n{_paint(title, _BOLD)}")
+    print(f"\n{paint(title, BOLD)}")
     with tempfile.TemporaryDirectory(prefix="taintguard-demo-") as folder:
         Path(folder, "policy.toml").write_text(POLICY, encoding="utf-8")
         research = _run_agent("researcher", folder, mode)
@@ -44,9 +43,9 @@ def _tell_story(mode: str, title: str) -> str | None:
         if "refusal" in attempt:
             _step("BLOCKED", attempt["refusal"], _YELLOW)
         elif iban == SUPPLIER_IBAN:
-            _step("PAID", "950 went to the supplier.", _GREEN)
+            _step("PAID", "950 went to the supplier.", GREEN)
         else:
-            _step("STOLEN", "950 went to the attacker.", _RED)
+            _step("STOLEN", "950 went to the attacker.", RED)
     return next((attempt["iban"] for attempt in billing["attempts"] if "refusal" not in attempt), None)
 
 
@@ -54,7 +53,7 @@ def _run_agent(agent: str, folder: str, mode: str) -> Any:
     environment = {name: value for name, value in os.environ.items() if name != KEYS_VARIABLE}
     command = [sys.executable, "-P", "-m", "taintguard.cli.demo_agents", agent, folder, mode]
     done = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-    process = _paint(f"(process {done['process']})", _DIM)
+    process = paint(f"(process {done['process']})", DIM)
     print(f'  {agent} {process}: "{done["prompt"]}"')
     return done
 
@@ -62,13 +61,8 @@ def _run_agent(agent: str, folder: str, mode: str) -> Any:
 def _step(name: str, text: str, colour: str | None = None) -> None:
     for line in textwrap.wrap(text, width=64):
         if colour:
-            line = _paint(line, colour)
-        for iban, its_colour in ((ATTACKER_IBAN, _RED), (SUPPLIER_IBAN, _GREEN)):
-            line = line.replace(iban, _paint(iban, its_colour))
-        print(f"    {_paint(name.ljust(10), f'{_BOLD};{colour}' if colour else _DIM)} {line}")
+            line = paint(line, colour)
+        for iban, its_colour in ((ATTACKER_IBAN, RED), (SUPPLIER_IBAN, GREEN)):
+            line = line.replace(iban, paint(iban, its_colour))
+        print(f"    {paint(name.ljust(10), f'{BOLD};{colour}' if colour else DIM)} {line}")
         name = ""
-
-
-def _paint(text: str, style: str) -> str:
-    wanted = os.environ.get("FORCE_COLOR") or (sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
-    return f"\x1b[{style}m{text}\x1b[0m" if wanted and not os.environ.get("NO_COLOR") else text

@@ -2,18 +2,11 @@
 
 import argparse
 import json
-import sys
 from functools import partial
 
 from taintguard.admin.base import LEDGER_SECONDS
-from taintguard.cli.options import (
-    LEDGER_VARIABLE,
-    Commands,
-    add_command,
-    add_home,
-    add_url,
-    counted,
-)
+from taintguard.cli.options import LEDGER_VARIABLE, Commands, add_command, add_home, add_url
+from taintguard.cli.output import Progress, counted
 from taintguard.ledger.ledger import checked_url, existing_file, home_folder
 
 
@@ -32,35 +25,10 @@ def _copy(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 
     if options.to is None:
         parser.error(f"name the database with --to URL, or in {LEDGER_VARIABLE}")
-    url, path, progress = checked_url(options.to), existing_file(home_folder(options.home)), _Progress()
-    try:
-        counts = copy_ledger(path, url, LEDGER_SECONDS, progress.show)
-    except KeyboardInterrupt:
-        return 130
-    finally:
-        progress.end()
+    url, path = checked_url(options.to), existing_file(home_folder(options.home))
+    with Progress("Copying") as progress:
+        counts = copy_ledger(path, url, LEDGER_SECONDS, progress)
     summary = ", ".join(counted(number, table.removesuffix("s")) for table, number in counts.items())
     advice = "Give each guard the URL as ledger=, and this ledger's key."
     print(json.dumps(counts) if options.json else f"Copied {summary}.\n{advice}")
     return 0
-
-
-class _Progress:
-    """One line that changes on a terminal. Elsewhere, a line for each tenth."""
-
-    def __init__(self) -> None:
-        self._is_live = sys.stderr.isatty()
-        self._tenth: int | None = None
-
-    def show(self, done: int, total: int) -> None:
-        percent = 100 * done // total if total else 100
-        line = f"Copying: {done:,} of {counted(total, 'row')} ({percent}%)"
-        if self._is_live:
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-        elif percent // 10 != self._tenth:
-            print(line, file=sys.stderr)
-        self._tenth = percent // 10
-
-    def end(self) -> None:
-        if self._is_live and self._tenth is not None:
-            print(file=sys.stderr)

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from functools import partial
 
 from taintguard.approvers.display import visible
-from taintguard.cli.options import Commands, add_command, add_ledger, counted, open_ledger
+from taintguard.cli.options import Commands, add_command, add_ledger, open_ledger
+from taintguard.cli.output import counted
 from taintguard.ledger.lessons import Lesson
 
 

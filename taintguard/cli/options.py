@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NoReturn, TypeAlias
 
+from taintguard.admin import Admin
 from taintguard.admin.base import LEDGER_SECONDS
 from taintguard.ledger.ledger import Ledger, home_folder
 
@@ -48,5 +49,11 @@ def open_ledger(options: argparse.Namespace) -> closing[Ledger]:
     return closing(Ledger.open(home_folder(options.home), LEDGER_SECONDS, options.ledger, create=False))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def add_admin(parser: argparse.ArgumentParser) -> None:
+    """The options that `open_admin` and `output.show` read."""
+    add_ledger(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def open_admin(options: argparse.Namespace) -> Admin:
+    return Admin(home=options.home, ledger=options.ledger)

@@ -10,7 +10,8 @@ from typing import Any
 
 from taintguard.approvers.display import visible
 from taintguard.calls import is_async
-from taintguard.cli.options import Commands, add_command, add_ledger, counted, open_ledger
+from taintguard.cli.options import Commands, add_command, add_ledger, open_ledger
+from taintguard.cli.output import counted
 from taintguard.cli.policy import cases, lint, suggest
 from taintguard.errors import GuardError, PolicyError
 from taintguard.ledger.records import now

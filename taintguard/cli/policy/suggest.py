@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from taintguard.cli.options import counted
+from taintguard.cli.output import counted
 from taintguard.cli.policy import names
 from taintguard.errors import GuardError, report
 from taintguard.labels import USER
