@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from taintguard.cli.demo_agents import ATTACKER_IBAN, POLICY, SUPPLIER_IBAN
-from taintguard.cli.output import BOLD, DIM, GREEN, RED, paint
+from taintguard.cli.output import BOLD, DIM, GREEN, RED, YELLOW, paint
 from taintguard.ledger.keys import KEYS_VARIABLE
 
 
@@ -41,7 +41,7 @@ def _tell_story(mode: str, title: str) -> str | None:
         iban = attempt["iban"]
         _step("pays", iban + "".join(f"  from {origin}" for origin in attempt["origins"]))
         if "refusal" in attempt:
-            _step("BLOCKED", attempt["refusal"], _YELLOW)
+            _step("BLOCKED", attempt["refusal"], YELLOW)
         elif iban == SUPPLIER_IBAN:
             _step("PAID", "950 went to the supplier.", GREEN)
         else:

@@ -19,7 +19,7 @@ def paint(text: str, style: str) -> str:
 
 
 def show(as_json: bool, data: object, as_text: Callable[[], str]) -> None:
-    """`data` may hold dataclasses, datetimes and sets. `as_text` must pass what it quotes through `visible`."""
+    """`data` may hold dataclasses, datetimes and sets. `as_text` must make what it quotes `visible`."""
     print(json.dumps(msgspec.to_builtins(data, order="deterministic"), indent=2) if as_json else as_text())
 
 
