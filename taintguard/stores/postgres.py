@@ -16,6 +16,7 @@ from taintguard.stores.rows import (
     checked_text,
     checked_timeout,
     decoded,
+    listed,
 )
 
 _FIND_TABLES = ("SELECT 1 WHERE to_regclass('taintguard_store_format') IS NOT NULL", ())
@@ -65,10 +66,10 @@ class PostgresStore(BaseStore):
 
     def _get(self, key: str) -> Row | None:
         rows = self._run(f"{_SELECT} {_ONE}", key)
-        return decoded("PostgreSQL", *rows[0])[1] if rows else None
+        return decoded("PostgreSQL", rows[0][1:]) if rows else None
 
     def _rows(self) -> Mapping[str, Row]:
-        return dict(decoded("PostgreSQL", *row) for row in self._run(f"{_SELECT} WHERE namespace = $1"))
+        return listed("PostgreSQL", self._run(f"{_SELECT} WHERE namespace = $1"))
 
     def _put(self, key: str, row: Row, expected: Expected) -> bool:
         if isinstance(expected, str):

@@ -16,6 +16,7 @@ from taintguard.stores.rows import (
     checked_text,
     checked_timeout,
     decoded,
+    listed,
 )
 
 _PARTS = (b"v:", b"m:", b"c:", b"x:")  # before a key, they name the fields of its `Row`
@@ -56,13 +57,13 @@ class RedisStore(BaseStore):
 
     def _get(self, key: str) -> Row | None:
         parts = self._run("return redis.call('HMGET', hash, v, m, c, x)", key)
-        return None if parts[0] is None else decoded("Redis", key.encode(), *parts)[1]
+        return None if parts[0] is None else decoded("Redis", parts)
 
     def _rows(self) -> Mapping[str, Row]:
         flat = self._run("return redis.call('HGETALL', hash)")
         fields = dict(zip(flat[::2], flat[1::2], strict=True))
         keys = [name[2:] for name in fields if name.startswith(_PARTS[0])]
-        return dict(decoded("Redis", key, *(fields.get(part + key) for part in _PARTS)) for key in keys)
+        return listed("Redis", ([key, *(fields.get(part + key) for part in _PARTS)] for key in keys))
 
     def _put(self, key: str, row: Row, expected: Expected) -> bool:
         condition = ["any"] if expected is ... else ["absent"] if expected is None else ["equal", expected]

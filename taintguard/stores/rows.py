@@ -2,17 +2,19 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from taintguard.errors import ContentError, StoreError
+from taintguard.errors import ContentError, StoreError, report
 from taintguard.stores.protocol import Entry
 from taintguard.values.content import MAX_SIZE, flatten
 
 FORMAT = 1
 MAX_KEY = 2048  # with a namespace, it fits an index of PostgreSQL's
 MAX_NAMESPACE = 200
+DAMAGED = {"__taintguard__": "damaged"}  # the metadata that a damaged entry is listed with
 _MAX_DEPTH = 100
 
 
@@ -42,15 +44,32 @@ class Row(NamedTuple):
         )
 
 
-def decoded(where: str, key: bytes, *parts: Any) -> tuple[str, Row]:
-    """A key and the parts of its row, as bytes from a server where anyone may have changed them."""
-    try:
-        value, metadata, created_at, turn = parts
-        row = Row.of(value.decode(), json.loads(metadata), int(turn) if turn else None, created_at.decode())
-        return checked_key(key.decode()), row
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        pass  # the cause may hold content
-    raise StoreError(f"An entry in {where} is damaged. Set or delete its key, or clear the store.")
+class Damaged(StoreError):
+    """The store answers, but one entry cannot be used."""
+
+
+def decoded(where: str, parts: Sequence[Any]) -> Row:
+    """The parts of a row, as bytes from a server where anyone may have changed them."""
+    value, metadata, created_at, turn = parts
+    # The cause may hold content.
+    with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        return Row.of(value.decode(), json.loads(metadata), int(turn) if turn else None, created_at.decode())
+    raise Damaged(f"The entry in {where} is damaged. Repair it on the server, or delete its key.")
+
+
+def listed(where: str, found: Iterable[Sequence[Any]]) -> dict[str, Row]:
+    """Keys, each with its parts. A damaged row is named in the result, since a message must hold no key."""
+    rows = {}
+    for name, *parts in found:
+        try:
+            key = checked_key(name.decode())
+            rows[key] = decoded(where, parts)
+        except Damaged:
+            rows[key] = Row.of("", DAMAGED, None, "1970-01-01")
+            report(f"An entry in {where} is damaged. The store lists it with the metadata {DAMAGED}.")
+        except ValueError:
+            report(f"A row in {where} has a key that no store can write, and is left out. Remove it there.")
+    return rows
 
 
 def check_format(found: object, where: str) -> None:

@@ -117,7 +117,7 @@ def test_postgres_outlives_a_restart_and_refuses_damage_and_newer_formats(postgr
             database.execute("UPDATE taintguard_store SET metadata = '[', created_at = 'never'")
             database.execute("UPDATE taintguard_store_format SET format = 2")
         with pytest.raises(StoreError, match="damaged"):
-            store.list()
+            store.get("a")
         store.delete("a")
         assert store.list() == []
     with pytest.raises(StoreError, match="newer"):
