@@ -3,7 +3,7 @@
 import asyncio
 from collections import namedtuple
 from contextlib import nullcontext
-from datetime import datetime
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import pydantic
@@ -116,18 +116,26 @@ def test_any_edit_or_added_field_is_unknown(guard, entry):
     assert not is_trusted(guard, lambda: notes.delete("a"))
 
 
-def test_what_only_looks_like_a_memory_store_is_left_alone(guard, run):
+def test_the_names_of_parameters_do_not_matter(guard):
+    class Tagged(Own):
+        def set(self, name, text, tags=None):
+            super().set(name, text, tags)
+
+    assert is_trusted(guard, written(guard, Tagged()).list)
+
+
+def test_a_cache_with_the_five_methods_is_redacted_and_a_mapping_is_left_alone(guard, run):
     class Cache(Own):
         def set(self, key, value, ttl=None):
-            self.rows[key] = value
+            self.rows[key] = (value, ttl)
 
     class Shelf(Own, dict):
         pass
 
-    for store in (Cache(), Shelf()):
-        with pytest.warns(GuardWarning, match="unredacted"):
-            guard.memory(store, name="cache").set("a", token())
-        assert token() in str(store.rows)
+    guard.memory(cache := Cache(), name="cache").set("a", token(), timedelta(1))
+    assert cache.rows == {"a": ("[redacted]", timedelta(1))}
+    with pytest.warns(GuardWarning, match="unredacted"):
+        guard.memory(Shelf(), name="shelf").set("a", token())
 
 
 @pytest.mark.parametrize("profile", [None, Profile({"set": Write(content=1, key=0)})])

@@ -1,6 +1,5 @@
 """Any `MemoryStore`. An entry's value and metadata are one item, bound to its key."""
 
-import inspect
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,15 +25,12 @@ class Redacted(str):
 
 
 def is_memory_store(store: Any) -> bool:
-    """It has the five methods and, unlike a cache that has them too, its `set` takes metadata."""
+    """It has the five methods, and not because it answers to every name."""
     if isinstance(store, str | type | Mapping | WrappedStore):
         return False
     with suppress(Exception):  # from a `__getattr__` of any sort
         if all(callable(getattr(store, name)) for name in ("list", "set", "get", "delete", "clear")):
-            parameters = list(inspect.signature(store.set).parameters.values())
-            takes_metadata = re.search(r"(?i)meta|dict|mapping", " ".join(map(str, parameters[2:])))
-            is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters[:3])
-            return bool(takes_metadata or is_open) and not hasattr(store, "answers_to_any_name")
+            return not hasattr(store, "answers_to_any_name")
     return False
 
 
