@@ -12,6 +12,7 @@ from taintguard.errors import (
     NoRunError,
     PolicyError,
     StoreError,
+    WithheldError,
 )
 from taintguard.guard import Guard
 from taintguard.labels import Label
@@ -42,6 +43,7 @@ __all__ = [
     "Redactor",
     "Run",
     "StoreError",
+    "WithheldError",
     "Write",
     "ask_in_queue",
     "ask_in_terminal",

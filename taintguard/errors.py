@@ -29,6 +29,10 @@ class StoreError(GuardError):
     """One of taintguard's own stores is damaged, closed or out of reach."""
 
 
+class WithheldError(GuardError):
+    """A store that withholds items cannot leave them out of this call's result, so it gives none."""
+
+
 class NoRunError(GuardError, RuntimeError):
     """A guarded call was made outside any run under ``Guard(require_run=True)``, or an isolated run was."""
 

@@ -15,7 +15,7 @@ from taintguard.calls import is_async
 from taintguard.errors import GuardError, NoRunError
 from taintguard.labels import USER, check_name
 from taintguard.ledger import Ledger, home_folder
-from taintguard.memory import Profile, wrap
+from taintguard.memory import Profile, Withhold, wrap
 from taintguard.policyfile import PolicyFile
 from taintguard.redaction import Redactor
 from taintguard.run import Run
@@ -95,13 +95,18 @@ class Guard:
         )
         self._services.ledger.measure_with(self._services.telemetry.metrics)
 
-    def memory(self, store: _Store, *, name: str, profile: Profile | None = None) -> _Store:
+    def memory(
+        self, store: _Store, *, name: str, profile: Profile | None = None, withhold: Withhold = None
+    ) -> _Store:
         """`store` with the same methods, keeping a label for each write and restoring it on each read.
 
         Labels belong to `name`, so use the same one in every process, and another for every other store.
-        `profile` describes methods that taintguard does not know.
+        `profile` describes methods that taintguard does not know. With `withhold`, reads leave out the
+        items that are ``"untrusted"``, or only those that are ``"revoked"``, or else raise `WithheldError`.
         """
-        return cast(_Store, wrap(self._services, store, check_name(name, "a store's name"), profile))
+        return cast(
+            _Store, wrap(self._services, store, check_name(name, "a store's name"), profile, withhold)
+        )
 
     @overload
     def tool(

@@ -7,7 +7,12 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    contextmanager,
+)
 from typing import Any
 
 from taintguard.errors import GuardWarning
@@ -118,6 +123,19 @@ class StoreConformance:
             shows_query = "Who has" in held or exposed is None or not self._ways("search")
             trial.expect(shows_query, "exposed() does not show what search() gave the embedder")
 
+    def test_an_untrusted_item_is_withheld_or_the_read_refused(self) -> None:
+        for trial in self._trials(writes=self._ways("write")[:1]):
+            with trial.run(influenced=True):
+                trial.write(_TEXT)
+            with trial.reading_run() as run:
+                # Any error will do: a store may refuse the option, and `read` may not expect a miss.
+                try:
+                    shown = trial.do(trial.reader, trial.withholding(), _KEY)
+                except Exception as error:
+                    shown = error
+            trial.expect(_EVIL not in repr(shown), "an untrusted item was not withheld")
+            trial.expect(run.label.trusted and not run.origins_of(_EVIL), "a withheld item reached the run")
+
     def test_no_method_escapes(self) -> None:
         with (
             _Trial.of(self, self._ways("write")[0], self._ways("read")[0]) as trial,
@@ -193,8 +211,16 @@ class _Trial:
     def write(self, text: str, *, bare: bool = False) -> None:
         self.do(self.writer, self.bare if bare else self.written, _KEY, text)
 
+    def withholding(self) -> Any:
+        return self._guards[1].memory(
+            self.bare, name="store", profile=self._suite.profile, withhold="untrusted"
+        )
+
+    def reading_run(self) -> Run:
+        return self._guards[1].run(prompt="Hello")
+
     def read(self, value: str) -> Run:
-        with self._guards[1].run(prompt="Hello") as run:
+        with self.reading_run() as run:
             self.expect(value in repr(self.do(self.reader, self._read, _KEY)), "the item was not read back")
         return run
 

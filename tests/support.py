@@ -6,7 +6,7 @@ import random
 import re
 import sqlite3
 import string
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -95,3 +95,16 @@ class Notes:
 
     def envelope(self, key, value):
         return value
+
+
+@contextmanager
+def withholding(guard, store, write, **options):
+    """`store` with an untrusted item and then a trusted one, in a run that must not learn of the first."""
+    proxy = guard.memory(store, name="notes", withhold="untrusted", **options)
+    for key, text, origin in [("bad", EVIL, WEB), ("good", GOOD, SUPPLIER)]:
+        with guard.run(prompt="Look it up") as run:
+            run.observe(text, origin=origin)
+            write(proxy, key, text)
+    with guard.run(prompt="Pay") as run:
+        yield proxy
+    assert run.label.trusted and not run.origins_of(EVIL) and pays(run, GOOD)

@@ -2,5 +2,6 @@
 
 from taintguard.memory.profile import Profile, Read, Write
 from taintguard.memory.proxy import wrap
+from taintguard.memory.store import Withhold
 
-__all__ = ["Profile", "Read", "Write", "wrap"]
+__all__ = ["Profile", "Read", "Withhold", "Write", "wrap"]

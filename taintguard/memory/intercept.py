@@ -7,10 +7,12 @@ from typing import Any
 
 from taintguard import context
 from taintguard.calls import BECOME_ASYNC, Invoke, Outcome, Step, Steps
+from taintguard.errors import WithheldError
 from taintguard.memory.kinds import NO_CONTENT
 from taintguard.memory.method import Call, Found, Method
 from taintguard.memory.reading import look_up, take_in
 from taintguard.memory.store import Store
+from taintguard.memory.withholding import Withholding, refusal
 from taintguard.memory.writing import Writes
 from taintguard.relays import needs_relay, relay
 from taintguard.state import RunState
@@ -30,6 +32,11 @@ class Interception:
         """`seems_async`: the method is not `async def`, but is expected to return a coroutine."""
         method, call = self._method, self._call
         invoke: Callable[[], Any] = partial(method.invoke, call)
+        if self._store.withhold:
+            call.withholds = True
+            if method.consumes(call):
+                what = f"{call.name}() was not called, since an item withheld from it would be lost"
+                return Outcome(error=refusal(self._store, what))
         operation = method.operation_of(call)
         if operation is None:
             if method is not NO_CONTENT:
@@ -82,11 +89,18 @@ class Interception:
             outcome = Outcome(relay(result, self._later_steps))
         elif outcome.error is None:
             found = self._method.found(self._call, result)
+            if found and self._store.withhold:
+                return (yield from self._withholding(span).from_result(self._method, result, found))
             if self._run and not found and not is_read and self._method.operation:
                 self._run.recall_token(result, context.running_calls())
             outcome = Outcome(self._method.present(self._call, result))
         elif self._method.may_quote(self._call, outcome.error, is_write=is_write):
             found = Found.text_in([outcome.error, outcome.error.args])  # its repr may show more
+            if found and self._store.withhold:
+                if isinstance(outcome.error, WithheldError):  # from a call that this one made
+                    return outcome
+                what = f"raised a {type(outcome.error).__name__}, whose text may quote an item"
+                return self._withholding(span).refuse(what)
         elif self._run and not is_write and outcome.error.args:  # a missing name may be an item's own text
             self._run.recall_token(str(outcome.error), context.running_calls())
         if found or is_read:  # a miss is a read too
@@ -96,15 +110,25 @@ class Interception:
     def _later_steps(self, use: Callable[[], Any], is_advance: bool, arguments: Sequence[object]) -> Steps:
         if arguments:
             self._store.warn_of_secrets(arguments, f"an argument to the result of {self._call.name}()")
-        outcome = yield Invoke(use, keep=self._call.store)
-        if outcome.error is not None:
-            return (yield from self._deliver(outcome))
-        if not is_advance:  # such as a cursor's `all()`
-            matters = outcome.value is self._call.store or holds_text(outcome.value)
-            return (yield from self._deliver(outcome)) if matters else outcome
-        if found := self._method.found_in_stream(self._call, outcome.value):
-            yield from self._read(found, None)
-        return outcome
+        while True:  # past the entries that are withheld
+            outcome = yield Invoke(use, keep=self._call.store)
+            if outcome.error is not None:
+                return (yield from self._deliver(outcome))
+            if not is_advance:  # such as a cursor's `all()`
+                matters = outcome.value is self._call.store or holds_text(outcome.value)
+                return (yield from self._deliver(outcome)) if matters else outcome
+            if not (found := self._method.found_in_stream(self._call, outcome.value)):
+                return outcome
+            if not self._store.withhold:
+                yield from self._read(found, None)
+                return outcome
+            if (yield from self._withholding(None).admits(found)):
+                return outcome
+            if arguments or self._method.operation != "search_memory":  # it is no mere listing
+                return self._withholding(None).refuse("gave an entry that cannot be skipped", 0)
+
+    def _withholding(self, span: Span | None) -> Withholding:
+        return Withholding(self._store, self._call, self._needed_run(), span)
 
     def _read(self, found: list[Found], span: Span | None) -> Generator[Step, Outcome, None]:
         run = self._needed_run()

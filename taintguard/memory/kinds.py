@@ -20,6 +20,7 @@ class Kind:
     floats: FloatRule | None = None  # what the store does to a float
     settings: Collection[str] = ()  # the attributes that hold no content
     keeps_history: bool = False  # a framework uses it for its own record of a conversation
+    is_sequence: bool = False  # its items make sense only together, so none can be withheld
 
 
 def names_of(cls: type) -> list[str]:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from taintguard.memory.method import ABSENT, Call, Found, Method, Reading, Save
+from taintguard.memory.dropping import only
+from taintguard.memory.method import ABSENT, MISSING, Call, Found, Keeps, Method, Reading, Save
 from taintguard.memory.profile import Write, WriteMethod
 
 
@@ -33,6 +34,35 @@ class _Get(Method):
             return []
         return [Found(result, [Reading(result, call.get(0, ["key"]))])]
 
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        return (
+            result
+            if keeps(self.found(call, result))
+            else call.default(None if call.name == "get" else MISSING)
+        )
+
+
+class _Pop(_Get):
+    """An item that is withheld stays in the store."""
+
+    def consumes(self, call: Call) -> bool:
+        return False
+
+    def invoke(self, call: Call) -> Any:
+        if call.withholds and (key := call.get(0, ["key"])) in call.store:
+            try:
+                call.proxy[key]
+            except KeyError:
+                if call.default(MISSING) is MISSING:
+                    raise
+                return call.default()
+        return call.make()
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        if (left := super().without(call, result, keeps)) is not result:  # it changed after the first look
+            call.store.setdefault(call.get(0, ["key"]), result)
+        return left
+
 
 class _SetDefault(_Get):
     def operation_of(self, call: Call) -> str:
@@ -47,7 +77,12 @@ class _SetDefault(_Get):
         return True
 
     def found(self, call: Call, result: Any) -> list[Found]:
-        return [] if result is None else [Found(result, [Reading(result, call.get(0, ["key"]))])]
+        if result is None or (call.withholds and call.is_default(result)):
+            return []
+        return [Found(result, [Reading(result, call.get(0, ["key"]))])]
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        return result  # a miss would overwrite the item, or give a default that is not in the store
 
 
 class _Update(Method):
@@ -67,7 +102,14 @@ class _PopItem(_Get):
         return _found([result])
 
 
-class _Copy(_Get):
+class _Entries(_Get):
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        if not isinstance(result, Mapping):
+            return result
+        return only(result, lambda one: keeps(self.found(call, one)))
+
+
+class _Copy(_Entries):
     """`copy()` and `|`, whose result also holds the other operand's items."""
 
     def found(self, call: Call, result: Any) -> list[Found]:
@@ -84,7 +126,7 @@ class _Keys(_Get):
         return [_found_key(call.store, entry)]
 
 
-class _View(_Get):
+class _View(_Entries):
     """A view of the whole store. It is of a snapshot, since a live one would show later items unlabelled."""
 
     def __init__(self, view: Callable[[dict[Any, Any]], Any]) -> None:
@@ -113,7 +155,8 @@ MAPPING_METHODS: Mapping[str, Method] = {
     "__setitem__": WriteMethod(Write(content=1, key=0)),
     "setdefault": _SetDefault(),
     **dict.fromkeys(["update", "__ior__"], _Update()),
-    **dict.fromkeys(["__getitem__", "get", "pop"], _Get()),
+    **dict.fromkeys(["__getitem__", "get"], _Get()),
+    "pop": _Pop(),
     **dict.fromkeys(["copy", "__or__", "__ror__"], _Copy()),
     "popitem": _PopItem(),
     "items": _View(dict.items),

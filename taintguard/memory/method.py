@@ -11,6 +11,7 @@ from taintguard.values.content import holds_text
 from taintguard.values.shapes import COLLECTIONS, fields_of, scalar_text
 
 ABSENT: Final = object()
+MISSING: Final = object()  # from `Method.without`: the caller gets a KeyError
 # How a store says that it has no such item or no more, or cannot be asked.
 _NO_ANSWER = (LookupError, StopIteration, StopAsyncIteration, OSError, NotImplementedError)
 
@@ -49,6 +50,8 @@ class Parameters(NamedTuple):
 
 class Call:
     """One call of a store's method. Its arguments can be replaced before it is made."""
+
+    withholds = False  # its store does
 
     def __init__(
         self,
@@ -98,8 +101,14 @@ class Call:
 
     def is_default(self, result: object) -> bool:
         """Whether `get(key, default)` missed, and gave back the caller's own default."""
+        return any(default is result for default in self._defaults())
+
+    def default(self, otherwise: Any = None) -> Any:
+        return next(iter(self._defaults()), otherwise)
+
+    def _defaults(self) -> list[Any]:
         places = [self.find("default"), self.find("fallback"), None if self._parameters.names[1:] else 1]
-        return any(self.arguments.get(place, ABSENT) is result for place in places if place is not None)
+        return [self.arguments[place] for place in places if place is not None and place in self.arguments]
 
     def split(self) -> tuple[list[Any], dict[str, Any]]:
         args = [value for place, value in self.arguments.items() if isinstance(place, int)]
@@ -136,6 +145,10 @@ class Found(NamedTuple):
     def text_in(cls, result: object) -> "list[Found]":
         """Text that is no item, so that it can have no record."""
         return [cls(result)] if holds_text(result) else []
+
+
+# Takes all the items of one entry, and says whether the caller may have it.
+Keeps = Callable[[list[Found]], bool]
 
 
 class Method:
@@ -181,6 +194,18 @@ class Method:
 
     def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
         return Found.text_in(entry)
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        """`result` less the entries that `keeps` refuses, changing nothing in place.
+
+        It is called twice, and must ask about the same entries in the same order. If it leaves an item that
+        is to be withheld, the whole result is refused.
+        """
+        return result
+
+    def consumes(self, call: Call) -> bool:
+        """Whether what it returns cannot be read again, so that withholding it would lose it."""
+        return re.search("pop(?!ul)", call.name) is not None
 
     def present(self, call: Call, result: Any) -> Any:
         """What the caller gets."""

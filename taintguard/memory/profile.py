@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from taintguard.errors import ContentError
+from taintguard.memory.dropping import One, only, with_field
 from taintguard.memory.envelopes import described_readings, usual_readings
-from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Save, is_plain_token
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Keeps, Method, Save, is_plain_token
 from taintguard.values.content import leaves_seen
 from taintguard.values.shapes import attributes_of, is_collection
 
@@ -76,7 +77,7 @@ def method_for(description: Read | Write | None) -> Method:
     return WriteMethod(description) if isinstance(description, Write) else ReadMethod(description)
 
 
-class WriteMethod(Method):
+class WriteMethod(One):
     def __init__(self, description: Write) -> None:
         self._description = description
         self.is_awaitable = description.awaitable
@@ -135,6 +136,18 @@ class ReadMethod(Method):
 
     def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
         return self._entries(call, [entry])
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        spec = self._description
+        fields = {} if spec.results_field is None else attributes_of(result) or {}
+        field = spec.results_field if spec.results_field in fields else None
+        entries = result if field is None else fields[field]
+        if (spec.many or spec.results_field is not None) and is_collection(entries):
+            kept = only(entries, lambda one: keeps(self._entries(call, one)))
+            return kept if field is None else with_field(result, field, kept)
+        if keeps(self.found(call, result)):
+            return result
+        return None if spec.key is None else call.default()
 
     def _entries(self, call: Call, entries: Iterable[Any]) -> list[Found]:
         spec = self._description

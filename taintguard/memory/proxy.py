@@ -15,7 +15,8 @@ from taintguard.memory.known import key_value, kind_of
 from taintguard.memory.mapping import DICT_METHODS, MAPPING_METHODS
 from taintguard.memory.method import UNDESCRIBED, Call, Method, Parameters, is_plain_token
 from taintguard.memory.profile import DEFAULT_METHODS, Profile, Write, method_for
-from taintguard.memory.store import Store
+from taintguard.memory.store import Store, Withhold
+from taintguard.memory.withholding import refusal
 from taintguard.state import Services, WrappedStore
 
 # Python looks these up on the type, past `__getattr__`. Each can carry content, or hand out the bare store.
@@ -26,14 +27,20 @@ _OPERATORS = (
 )
 
 
-def wrap(services: Services, store: Any, name: str, profile: Profile | None) -> Any:
+def wrap(
+    services: Services, store: Any, name: str, profile: Profile | None, withhold: Withhold = None
+) -> Any:
     if isinstance(store, _MemoryProxy):
         raise ValueError("this store is wrapped already; pass the store itself, not its proxy")
     if store is None or isinstance(store, type | str | bytes):
         raise TypeError("guard.memory takes a store: an object such as a dict, not its class, name or path")
     kind = kind_of(store) or _usual_kind(store)
     methods = kind.methods if profile is None else {**kind.methods, **_described(store, profile)}
-    wrapped = Store(services, name, kind.floats, keeps_history=kind.keeps_history)
+    wrapped = Store(services, name, kind.floats, keeps_history=kind.keeps_history, withhold=withhold)
+    if withhold and (kind.keeps_history or kind.is_sequence):
+        raise ValueError(
+            f"a {type(store).__name__} cannot withhold items: a history or a checkpoint with gaps is broken"
+        )
     cls: type = type(store)
     return _proxy_class(_operators_of(cls))(store, wrapped, methods, kind.settings)
 
@@ -98,6 +105,8 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
                 attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
             )
         is_setting = name.startswith("_") or name.endswith("config") or name in self._self_settings
+        if self._self_store.withhold and not is_setting and not is_plain_token(attribute):
+            raise refusal(self._self_store, f"the attribute {name} holds text that has no label")
         if not is_setting and (run := context.current_run()):  # such as `data`, or a property
             recall = run.recall_token if is_plain_token(attribute) else run.recall_unknown
             recall(attribute, context.running_calls())
@@ -109,7 +118,7 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
             return list(map(self._self_adopt, result))
         if kind_of(result) is None:
             return result
-        return wrap(self._self_store.services, result, self._self_store.name, None)
+        return wrap(self._self_store.services, result, self._self_store.name, None, self._self_store.withhold)
 
     def _self_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = getattr(self.__wrapped__, name)

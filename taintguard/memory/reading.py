@@ -32,6 +32,11 @@ class Checked(NamedTuple):
     entry: Found
     match: _Match | None
     marks: Sequence[str] = ()  # the origins that revocations add
+    is_in_doubt: bool = False  # it may have a record, but the ledger failed or the record is damaged
+
+    @property
+    def is_miss(self) -> bool:
+        return self.match is None and bool(self.entry.readings) and _is_blank(self.entry.shown)
 
     @property
     def records(self) -> list[Record]:
@@ -69,7 +74,7 @@ def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
             marks = [mark for _, its_marks in _claims_under(in_force, store, best) for mark in its_marks]
             checked.append(Checked(store, entry, best, marks))
         else:
-            checked.append(Checked(store, entry, None))
+            checked.append(Checked(store, entry, None, (), bool(outcome.error or best)))
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
@@ -80,16 +85,20 @@ def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
     return checked
 
 
-def take_in(store: Store, checked: Sequence[Checked], run: RunState, span: Span | None = None) -> None:
-    """`run` has read these."""
+def take_in(
+    store: Store, checked: Sequence[Checked], run: RunState, span: Span | None = None, *, withheld: int = 0
+) -> None:
+    """`run` has read these, and not the `withheld` others."""
     telemetry = store.services.telemetry
     if span is None:
         with telemetry.memory_span("search_memory", store.name) as span:
-            return take_in(store, checked, run, span)
-    tally, *_ = [_add_to_run(store, reader, checked) for reader in context.readers(run)]
-    telemetry.metrics.read(store.name, tally.items, tally.labelled)
+            return take_in(store, checked, run, span, withheld=withheld)
+    tally, *_ = [_add_to_run(store, reader, checked, withheld) for reader in context.readers(run)]
+    telemetry.metrics.read(store.name, tally.items, tally.labelled, withheld)
     if span.is_recording:
         span.set_memory(tally.items, tally.labelled, tally.label or run.label)
+        if store.withhold:
+            span.set("taintguard.memory.withheld", withheld)
         # The untrusted last, since an SDK drops the earliest of too many links.
         for span_id, label in sorted(tally.writes.items(), key=lambda write: not write[1].trusted):
             span.link(span_id, label)
@@ -114,7 +123,7 @@ def _options(store: Store, entry: Found) -> list[tuple[Reading, Item]]:
     return options
 
 
-def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked]) -> _Tally:
+def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked], withheld: int) -> _Tally:
     labels: list[Label] = []
     record_ids: list[str] = []
     writes: dict[str, Label] = {}
@@ -135,13 +144,15 @@ def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked]) -> _Tal
                 labels.append(UNKNOWN_LABEL)
                 run.recall_unknown(extras, calls)
             items, labelled = items + 1, labelled + 1
-        elif not (entry.readings and _is_blank(entry.shown)):
+        elif not each.is_miss:
             labels.append(each.label_for(run.principal))
             run.absorb(labels[-1])
             run.recall_unknown(entry.shown, calls)
             items += bool(entry.readings)
     label = mix(labels) if labels else None
     details = {"store": store.name, "items": items, "labelled": labelled, "records": record_ids}
+    if withheld:
+        details["withheld"] = withheld
     run.log("read", {**details, "trusted": label.trusted if label else None})
     return _Tally(items, labelled, label, writes)
 

@@ -1,6 +1,6 @@
 """One wrapped store: its name, its guard and how its items are fingerprinted."""
 
-from typing import Any
+from typing import Any, Literal
 
 from taintguard.errors import ContentError, LedgerError, report
 from taintguard.ledger.records import Item
@@ -9,11 +9,22 @@ from taintguard.state import Services
 from taintguard.values.content import FloatRule, flatten, leaves_seen
 from taintguard.values.shapes import scalar_text
 
+Withhold = Literal["untrusted", "revoked"] | None
+
 
 class Store:
     def __init__(
-        self, services: Services, name: str, floats: FloatRule | None, *, keeps_history: bool = False
+        self,
+        services: Services,
+        name: str,
+        floats: FloatRule | None,
+        *,
+        keeps_history: bool = False,
+        withhold: Withhold = None,
     ) -> None:
+        if withhold not in ("untrusted", "revoked", None):
+            raise ValueError('withhold must be "untrusted", "revoked" or None')
+        self.withhold = withhold
         self.services = services
         self.name = name
         self.shown_name = f"memory {services.redactor.redact(name)!r}"

@@ -19,6 +19,7 @@ class Metrics:
         self._clean = clean
         self._decisions = meter.create_counter("taintguard.decisions", "{decision}", "Tool calls judged")
         self._reads = meter.create_counter("taintguard.memory.reads", "{item}", "Items read")
+        self._withheld = meter.create_counter("taintguard.memory.withheld", "{item}", "Items withheld")
         self._redactions = meter.create_counter(
             "taintguard.redactions", "{item}", "Items or arguments masked"
         )
@@ -31,11 +32,13 @@ class Metrics:
         self._decisions.add(1, attributes | self._named("gen_ai.tool.name", listed_tool))
         self._decision_time.record(seconds)
 
-    def read(self, store: str, items: int, labelled: int) -> None:
+    def read(self, store: str, items: int, labelled: int, withheld: int) -> None:
         named = self._named("gen_ai.memory.store.id", store)
         for has_label, count in ((True, labelled), (False, items - labelled)):
             if count:
                 self._reads.add(count, {**named, "taintguard.memory.has_label": has_label})
+        if withheld:
+            self._withheld.add(withheld, named)
 
     def redacted(self, count: int, *, store: str | None = None, tool: str | None = None) -> None:
         if count:

@@ -1,5 +1,6 @@
 """Chroma's clients and collections. A document, a URI and each field of metadata is an item of its own."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -15,12 +16,13 @@ from taintguard.memory.kinds import (
     rounded,
     save_fields,
 )
-from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Save
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Keeps, Method, Save
 from taintguard.values.shapes import is_collection
 
 _TEXTS = ("documents", "uris")
 _COLUMNS = ("ids", *_TEXTS, "metadatas")
 _NOT_TEXT = ("embeddings", "distances", "scores", "included", "select")
+_PER_ROW = (*_COLUMNS, "embeddings", "distances", "scores", "data")
 
 
 def _key(call: Call, its_id: Any) -> list[Any]:
@@ -91,6 +93,27 @@ class _Read(Method):
         found = [each for table in tables for each in _rows(call, dict(zip(columns, table, strict=True)))]
         others = [value for name, value in result.items() if name not in _COLUMNS + _NOT_TEXT]
         return found + Found.text_in(others)
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        columns = {name: result[name] for name in _PER_ROW if result.get(name) is not None}
+        if self._is_nested:
+            tables = [dict(zip(columns, table, strict=True)) for table in zip(*columns.values(), strict=True)]
+            tables = [_kept_rows(call, table, keeps) for table in tables]
+            columns = {name: [table[name] for table in tables] for name in columns}
+        left = copy.copy(result)
+        left.update(columns if self._is_nested else _kept_rows(call, columns, keeps))
+        return left
+
+
+def _kept_rows(call: Call, table: dict[str, Any], keeps: Keeps) -> dict[str, Any]:
+    shown = [name for name in _COLUMNS if table.get(name) is not None]
+    rows = ({name: [table[name][at]] for name in shown} for at in range(len(table["ids"])))
+    kept = [at for at, row in enumerate(rows) if keeps(list(_rows(call, row)))]
+
+    def cut(column: Any) -> Any:
+        return column[kept] if hasattr(column, "shape") else [column[at] for at in kept]  # NumPy's, or a list
+
+    return {name: None if column is None else cut(column) for name, column in table.items()}
 
 
 def _scrubbed_search(search: Any, scrub: Scrub) -> Any:

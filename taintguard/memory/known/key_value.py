@@ -8,8 +8,9 @@ from types import MemberDescriptorType
 from typing import Any
 
 from taintguard.errors import ContentError
+from taintguard.memory.dropping import Many
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, each
-from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Reading, Save
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Keeps, Method, Reading, Save
 from taintguard.memory.profile import DEFAULT_METHODS, Read, ReadMethod
 from taintguard.redaction.names import key_marks_secret
 from taintguard.state import WrappedStore
@@ -137,8 +138,11 @@ class _Get(ReadMethod):
         return [found._replace(readings=[*found.readings, *usual[0].readings])]
 
 
-class _List(Method):
+class _List(Many):
     operation = "search_memory"
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        return super().without(call, result, keeps) if is_collection(result) else result
 
     def found(self, call: Call, result: Any) -> list[Found]:
         if not is_collection(result):

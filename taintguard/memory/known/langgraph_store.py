@@ -5,8 +5,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from taintguard.memory.dropping import Many, One, only
 from taintguard.memory.kinds import NO_CONTENT, Kind, each, is_a
-from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Method, Reading, Save
+from taintguard.memory.method import ABSENT, UNDESCRIBED, Call, Found, Keeps, Method, Reading, Save
 
 
 def _float_as_stored(number: float) -> float | None:
@@ -45,7 +46,7 @@ class _Put(Method):
         return True
 
 
-class _Get(Method):
+class _Get(One):
     operation = "search_memory"
 
     def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
@@ -57,7 +58,7 @@ class _Get(Method):
         )
 
 
-class _Search(Method):
+class _Search(Many):
     operation = "search_memory"
 
     def prepare(self, call: Call, save: Save, scrub: Callable[[Any], Any]) -> bool:
@@ -95,6 +96,14 @@ class _Batch(Method):
             else:
                 found += map(_found, answer) if _is_a(op, "SearchOp") else Found.text_in(answer)
         return found
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        def left(op: Any, answer: Any) -> Any:
+            if _is_a(op, "GetOp") and answer is not None:
+                return answer if keeps([_found(answer, _key(op.namespace, op.key))]) else None
+            return only(answer, lambda one: keeps([_found(*one)])) if _is_a(op, "SearchOp") else answer
+
+        return list(map(left, self._ops(call), result))
 
 
 _TWINS = ("", "a")

@@ -8,9 +8,10 @@ from typing import Any
 from taintguard.calls import Invoke, Outcome, Steps, drive, drive_async, is_async
 from taintguard.labels import NOTHING_READ, UNKNOWN_LABEL
 from taintguard.ledger.records import new_id
+from taintguard.memory.dropping import Many
 from taintguard.memory.inner import option
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, each, found_item, is_a
-from taintguard.memory.method import Call, Found, Method, Save
+from taintguard.memory.method import Call, Found, Keeps, Method, Save
 from taintguard.memory.reading import look_up, take_in
 from taintguard.state import RunState
 
@@ -44,7 +45,7 @@ def _note_in(result: Any) -> Any:
     return result.note if _is_saved_anyway(result) else result
 
 
-class _Read(Method):
+class _Read(Many):
     operation = "search_memory"
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
@@ -75,7 +76,9 @@ class _Write(Method):
             outcome = yield Invoke(call.make)
             if not _is_saved_anyway(outcome.error):
                 return outcome
-            if call.run and (found := self.found(call, outcome.error)):  # now, since `present` will raise
+            if (
+                call.run and not call.withholds and (found := self.found(call, outcome.error))
+            ):  # now, since `present` will raise
                 store = call.proxy._self_store
                 take_in(store, (yield from look_up(store, found)), call.run)
             return Outcome(outcome.error)
@@ -141,6 +144,9 @@ class _Update(_Write):
 
     def found(self, call: Call, result: Any) -> list[Found]:
         return found_in(note) if (note := _note_in(result)) else []
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        return result if _is_saved_anyway(result) or keeps(self.found(call, result)) else None
 
 
 _TWINS = ("", "a")

@@ -89,7 +89,10 @@ _STORAGE = {
 
 
 def _kind(methods: Mapping[str, Method], *classes: str) -> Kind:
-    return Kind(classes=[f"llama_index.core.{name}" for name in classes], methods=methods)
+    is_chat = any(isinstance(method, ReadMessages) for method in methods.values())
+    return Kind(
+        classes=[f"llama_index.core.{name}" for name in classes], methods=methods, is_sequence=is_chat
+    )
 
 
 KINDS = [

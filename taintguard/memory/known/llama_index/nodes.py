@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import compress
 from typing import Any
 
+from taintguard.memory.dropping import only, with_field
 from taintguard.memory.kinds import UUID_TEXT, Scrub
 from taintguard.memory.known.llama_index.messages import as_stored
-from taintguard.memory.method import Call, Found, Method, Reading, Save
+from taintguard.memory.method import Call, Found, Keeps, Method, Reading, Save
 from taintguard.values.shapes import is_collection, is_pydantic
 
 _UUID_OR_HASH = re.compile(UUID_TEXT + "|[0-9a-f]{64}")
@@ -84,6 +86,16 @@ class ReadNodes(Method):
             return _found([result], [str(asked)])
         return _found(result, set(map(str, asked)) if is_collection(asked) and asked else None)
 
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        if isinstance(result, dict):
+            return only(result, lambda one: keeps(self.found(call, one)))
+        if is_collection(result):
+            asked = call.get(0)
+            ids = set(map(str, asked)) if is_collection(asked) and asked else None
+            return only(result, lambda one: keeps(_found(one, ids)))
+        # Unless told otherwise it raises for a miss, so it never gives None.
+        return result if call.get("raise_error") or keeps(self.found(call, result)) else None
+
 
 class AllNodes(ReadNodes):
     """The `docs` of a docstore."""
@@ -111,11 +123,23 @@ class Retrieve(ReadNodes):
     def found(self, call: Call, result: Any) -> list[Found]:
         return _found(result)
 
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        return only(result, lambda one: keeps(_found(one)))
+
 
 class QueryVectors(Retrieve):
     def found(self, call: Call, result: Any) -> list[Found]:
         nodes = result.nodes or ()
         return _found(nodes) + _strange(result.ids or (), nodes)
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        if not result.nodes:  # only ids, whose nodes are read from a docstore
+            return result
+        kept = [keeps(_found([node])) for node in result.nodes]
+        for name in ("nodes", "similarities", "ids"):
+            if (column := getattr(result, name)) is not None:
+                result = with_field(result, name, list(compress(column, kept)))
+        return result
 
 
 class _OnProxy(Method):

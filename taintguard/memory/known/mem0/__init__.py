@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from taintguard.calls import drive
+from taintguard.memory.dropping import Many, One, only_in_field
 from taintguard.memory.inner import option
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each, rounded
 from taintguard.memory.known.mem0.items import Fields, found_under, history_key, memory_key
 from taintguard.memory.known.mem0.rewriting import tapped_steps
-from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Save
+from taintguard.memory.method import UNDESCRIBED, Call, Found, Keeps, Method, Save
 from taintguard.values.content import holds_text
 
 _TEXTS = ("memory", "old_memory", "new_memory")
@@ -27,6 +28,11 @@ def _beside_results(result: Mapping[str, Any]) -> list[Found]:
     return Found.text_in([value for name, value in result.items() if name != "results"])
 
 
+class _Results(Method):
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        return only_in_field(result, "results", lambda one: keeps(self.found(call, {"results": one})))
+
+
 class _Write(Method):
     def given(self, call: Call) -> dict[str, Any]:
         raise NotImplementedError
@@ -42,7 +48,7 @@ class _Write(Method):
         return drive(call.before)
 
 
-class _Add(_Write):
+class _Add(_Write, _Results):
     operation = "create_memory"
 
     def given(self, call: Call) -> dict[str, Any]:
@@ -75,7 +81,7 @@ class _Read(Method):
         return False
 
 
-class _Get(_Read):
+class _Get(_Read, One):
     def found(self, call: Call, result: Any) -> list[Found]:
         if result is None:
             return []
@@ -86,7 +92,7 @@ class _Get(_Read):
         return found_under(memory_key(call.store.collection_name, result["id"], result), fields)
 
 
-class _Search(_Get):
+class _Search(_Results, _Get):
     def found(self, call: Call, result: Any) -> list[Found]:
         found = _beside_results(result)
         for entry in result["results"]:
@@ -94,7 +100,7 @@ class _Search(_Get):
         return found
 
 
-class _History(_Read):
+class _History(_Read, Many):
     def found(self, call: Call, result: Any) -> list[Found]:
         found = []
         for row in result:

@@ -17,6 +17,7 @@ from taintguard import context
 from taintguard.calls import Invoke, Steps, drive
 from taintguard.journal import Leaves, Restored
 from taintguard.labels import UNKNOWN_LABEL
+from taintguard.memory.dropping import Many
 from taintguard.memory.inner import by_name, inner_steps, option
 from taintguard.memory.kinds import NO_CONTENT, Scrub, each, found_item
 from taintguard.memory.known.mem0.items import found_under, memory_key, message_item, save_memory
@@ -101,7 +102,7 @@ class _Inner(Method):
         return []
 
 
-class _Memories(_Inner):
+class _Memories(_Inner, Many):
     operation = "search_memory"
 
     def found(self, call: Call, result: Any) -> list[Found]:
@@ -112,7 +113,7 @@ class _Memories(_Inner):
         return found
 
 
-class _Messages(_Inner):
+class _Messages(_Inner, Many):
     operation = "search_memory"
 
     def found(self, call: Call, result: Any) -> list[Found]:

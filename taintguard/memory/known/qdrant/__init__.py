@@ -6,6 +6,7 @@ from typing import Any
 
 from qdrant_client.local.payload_value_extractor import value_by_key
 
+from taintguard.memory.dropping import only, only_in_field, with_field
 from taintguard.memory.inner import option
 from taintguard.memory.kinds import NO_CONTENT, Kind, Scrub, Scrubbed, each, found_item
 from taintguard.memory.known.qdrant.changes import for_embedder
@@ -18,7 +19,7 @@ from taintguard.memory.known.qdrant.writes import (
     UploadColumns,
     UploadPoints,
 )
-from taintguard.memory.method import UNDESCRIBED, Call, Found, Method, Reading, Save
+from taintguard.memory.method import UNDESCRIBED, Call, Found, Keeps, Method, Reading, Save
 
 _KNOWN_FIELDS = ("id", "payload", "vector", "shard_key", "prefetch")
 
@@ -54,8 +55,9 @@ def _in_responses(call: Call, result: Any) -> Iterator[Found]:
 class _Read(Method):
     operation = "search_memory"
 
-    def __init__(self, found: Callable[[Call, Any], Iterable[Found]]) -> None:
-        self._found = found
+    def __init__(self, found: Callable[[Call, Any], Iterable[Found]], field: str | None = None) -> None:
+        """`field` is where a response has its entries."""
+        self._found, self._field = found, field
 
     def prepare(self, call: Call, save: Save, scrub: Scrub) -> bool:
         for name in ("query", "prefetch", "requests"):
@@ -64,6 +66,17 @@ class _Read(Method):
 
     def found(self, call: Call, result: Any) -> list[Found]:
         return list(self._found(call, result))
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        if (field := self._field) is None:
+            if isinstance(result, tuple):  # a page, and where the next begins
+                return (only(result[0], lambda one: keeps(self.found(call, (one,)))), *result[1:])
+            return only(result, lambda one: keeps(self.found(call, one)))
+        if isinstance(result, list):
+            return [self.without(call, response, keeps) for response in result]
+        return only_in_field(
+            result, field, lambda one: keeps(self.found(call, with_field(result, field, one)))
+        )
 
 
 class _Migrate(Method):
@@ -104,9 +117,9 @@ KINDS = [
             "batch_update_points": BatchUpdate(),
             "retrieve": _Read(lambda call, result: _in_points(call.get("collection_name"), result)),
             "scroll": _Read(lambda call, result: _in_points(call.get("collection_name"), result[0])),
-            **each("query_points query_batch_points", _Read(_in_responses)),
-            "query_points_groups": _Read(_in_groups),
-            "facet": _Read(_in_facets),
+            **each("query_points query_batch_points", _Read(_in_responses, "points")),
+            "query_points_groups": _Read(_in_groups, "groups"),
+            "facet": _Read(_in_facets, "hits"),
             "migrate": _Migrate(),
             **each("create_collection recreate_collection update_collection", Scrubbed("metadata")),
             **each(_RECEIPTS, Receipt()),

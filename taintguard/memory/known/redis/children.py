@@ -56,6 +56,9 @@ class _Opaque(Method):
 class _Subscribe(Method):
     """A message that goes to a handler is in no result."""
 
+    def consumes(self, call: Call) -> bool:
+        return "unsubscribe" not in call.name
+
     def invoke(self, call: Call) -> Any:
         for place in call.arguments:
             call.change(place, _observing)

@@ -12,9 +12,12 @@ from taintguard.errors import report
 from taintguard.labels import NOTHING_READ
 from taintguard.memory.kinds import Scrub
 from taintguard.memory.known.redis.items import Place, content_of
-from taintguard.memory.method import ABSENT, Call, Found, Method, Save
+from taintguard.memory.method import ABSENT, MISSING, Call, Found, Keeps, Method, Save
 
 _Item = tuple[Any, Any]  # content and key
+Drop = Callable[[Method, Call, Any, Keeps], Any]
+# Besides the pops. Each removes, moves or claims what it returns.
+_CONSUMING = ("getdel", "getset", "hgetdel", "lmove", "blmove", "xreadgroup", "xclaim", "xautoclaim")
 
 
 def is_on(call: Call, option: str) -> bool:
@@ -49,6 +52,7 @@ class Command(Method):
     write: Callable[[Batch], object] | None = None
     took: Callable[[Call, Any], bool | None] = lambda call, reply: True
     read: Callable[[Call, Any], Iterable[Found]] = lambda call, reply: Found.text_in(reply)
+    drop: Drop | None = None  # takes withheld entries out of the reply
     operation: str | None = "search_memory"
     is_awaitable: bool = False
     is_pipelined: bool = False
@@ -102,6 +106,14 @@ class Command(Method):
 
     def found_in_stream(self, call: Call, entry: Any) -> list[Found]:
         return self.found(call, [entry])
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        is_reply = result is not None and not isinstance(result, Exception)
+        return self.drop(self, call, result, keeps) if self.drop and is_reply else result
+
+    def consumes(self, call: Call) -> bool:
+        replaces = call.name == "set" and is_on(call, "get")
+        return replaces or call.name in _CONSUMING or super().consumes(call)
 
 
 class HashValues(Command):
@@ -193,6 +205,11 @@ class Execute(Method):
             for queued, reply in zip_longest(call.before.commands, result)
             for found in (queued.command.found(queued.call, reply) if queued else Found.text_in(reply))
         ]
+
+    def without(self, call: Call, result: Any, keeps: Keeps) -> Any:
+        replies = zip_longest(call.before.commands[: len(result)], result)
+        left = [each.command.without(each.call, reply, keeps) if each else reply for each, reply in replies]
+        return [None if reply is MISSING else reply for reply in left]
 
     def present(self, call: Call, result: Any) -> Any:
         replies = zip_longest(call.before.commands[: len(result)], result)

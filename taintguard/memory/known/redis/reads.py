@@ -8,7 +8,8 @@ from typing import Any
 from redis.commands.helpers import list_or_args
 
 from taintguard.memory.kinds import each
-from taintguard.memory.known.redis.command import Command, HashValues, is_on
+from taintguard.memory.known.redis import drops
+from taintguard.memory.known.redis.command import Command, Drop, HashValues, is_on
 from taintguard.memory.known.redis.items import Place, found_at
 from taintguard.memory.method import ABSENT, Call, Found, Reading
 from taintguard.values.shapes import scalar_text
@@ -116,42 +117,46 @@ def _streams(call: Call, reply: Any) -> Iterator[Found]:
 
 def _scan(read: _Read, name: str) -> dict[str, Command]:
     """A page begins with its cursor."""
-    page = Command(read=lambda call, reply: read(call, reply[1:]))
+    page = Command(read=lambda call, reply: read(call, reply[1:]), drop=drops.page)
     return {name: page, f"{name}_iter": Command(read=read)}
 
 
-def _reads(names: str, read: _Read) -> dict[str, Any]:
-    return each(names, Command(read=read))
+def _reads(names: str, read: _Read, drop: Drop | None = None) -> dict[str, Any]:
+    return each(names, Command(read=read, drop=drop))
 
 
 _in_first = partial(_members, keys=lambda call: _listed(call, 0)[:1])
 _in_any = partial(_members, keys=lambda call: _listed(call, 0)[:_MOST_KEYS])
 READS = {
-    **_reads("get getdel getex __getitem__", string),
-    **_reads("mget mget_nonatomic", _strings),
-    **_reads("keys randomkey", _keys),
+    **_reads("get getdel getex __getitem__", string, drops.one),
+    **_reads("mget mget_nonatomic", _strings, drops.in_place),
+    **_reads("keys", _keys, drops.entries),
+    **_reads("randomkey", _keys, drops.one),
     **_scan(_keys, "scan"),
-    **_reads("hget", lambda call, reply: [_field(call, call.get(1), reply)]),
-    **_reads("hmget hgetdel hgetex", _asked_fields),
-    **_reads("hgetall", _fields),
-    "hvals": HashValues(read=_fields),
-    **_reads("hkeys", _field_names),
+    **_reads("hget", lambda call, reply: [_field(call, call.get(1), reply)], drops.one),
+    **_reads("hmget hgetdel hgetex", _asked_fields, drops.in_place),
+    **_reads("hgetall", _fields, drops.entries),
+    "hvals": HashValues(read=_fields, drop=drops.entries),
+    **_reads("hkeys", _field_names, drops.entries),
     **_reads("hrandfield", _random_fields),
     **_scan(_scanned_fields, "hscan"),
-    **_reads("lindex lrange lpop rpop lmove blmove rpoplpush brpoplpush", _members("list")),
+    **_reads("lindex", _members("list"), drops.one),
+    **_reads("lrange", _members("list"), drops.entries),
+    **_reads("lpop rpop lmove blmove rpoplpush brpoplpush", _members("list")),
     **_reads("blpop brpop lmpop blmpop", _members("list", keys=None)),
-    **_reads("smembers spop srandmember", _members("set")),
-    **_reads("sinter sdiff", _in_first("set")),
-    **_reads("sunion", _in_any("set")),
+    **_reads("smembers spop srandmember", _members("set"), drops.entries),
+    **_reads("sinter sdiff", _in_first("set"), drops.entries),
+    **_reads("sunion", _in_any("set"), drops.entries),
     **_scan(_members("set"), "sscan"),
-    **_reads("zrange zrangebylex zrangebyscore zrandmember", _members("zset")),
-    **_reads("zrevrange zrevrangebylex zrevrangebyscore", _members("zset")),
+    **_reads("zrange zrangebylex zrangebyscore", _members("zset"), drops.entries),
+    **_reads("zrandmember", _members("zset")),
+    **_reads("zrevrange zrevrangebylex zrevrangebyscore", _members("zset"), drops.entries),
     **_reads("zpopmin zpopmax", _members("zset", scored=True)),
     **_reads("bzpopmin bzpopmax zmpop bzmpop", _members("zset", scored=True, keys=None)),
     **_reads("zinter zdiff", _members("zset", keys=lambda call: list(call.get(0))[:1])),
     **_reads("zunion", _members("zset", keys=lambda call: list(call.get(0))[:_MOST_KEYS])),
     **_scan(_members("zset", scored=True), "zscan"),
-    **_reads("xrange xrevrange xclaim xautoclaim", _entries),
+    **_reads("xrange xrevrange xclaim xautoclaim", _entries, drops.entries),
     **_reads("xread xreadgroup", _streams),
     **each("type script_load", Command(read=nothing, operation=None)),
 }
