@@ -107,4 +107,6 @@ def withholding(guard, store, write, **options):
             write(proxy, key, text)
     with guard.run(prompt="Pay") as run:
         yield proxy
-    assert run.label.trusted and not run.origins_of(EVIL) and pays(run, GOOD)
+    assert run.label.trusted
+    assert not run.origins_of(EVIL)
+    assert pays(run, GOOD)

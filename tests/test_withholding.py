@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from taintguard import GuardWarning, Profile, Read, WithheldError
 from taintguard.admin import Admin
+from taintguard.state import RunState
 from taintguard.team import HandOffError, SharedMemory
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, pays, sql, withholding
 
@@ -28,7 +29,8 @@ def test_a_mapping_has_no_such_item(guard):
         assert [*notes] == [*notes.keys()] == [*reversed(notes)] == ["good"]
         assert dict(notes.items()) == notes.copy() == notes | {} == {"good": GOOD}
         assert type(notes.copy()) is OrderedDict
-        assert [*notes.values()] == [GOOD] and EVIL not in str(notes)
+        assert [*notes.values()] == [GOOD]
+        assert EVIL not in str(notes)
         for read in (notes.__getitem__, notes.pop):
             with pytest.raises(KeyError, match="bad"):
                 read("bad")
@@ -112,11 +114,13 @@ def test_only_what_is_revoked_and_only_for_as_long(guard):
             notes[key] = GOOD
     revocation = admin.revoke(origin=SUPPLIER)
     with guard.run(prompt="Pay") as run:
-        assert [*notes] == ["old", "page"] and notes.get("supplier") is None
+        assert [*notes] == ["old", "page"]
+        assert notes.get("supplier") is None
         assert "revoked" not in run.label.origins
     admin.undo(revocation.id)
     with guard.run(prompt="Pay") as run:
-        assert notes["supplier"] == GOOD and pays(run, GOOD)
+        assert notes["supplier"] == GOOD
+        assert pays(run, GOOD)
 
 
 def test_an_item_is_judged_for_the_reading_principal(guard):
@@ -142,10 +146,13 @@ def test_it_is_counted(make_guard, monkeypatch):
     reader, exporter, provider = InMemoryMetricReader(), InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     guard, events = make_guard(meter_provider=MeterProvider([reader]), tracer_provider=provider), []
+
+    def logged(run, kind, details, *args, log=RunState.log, **kwargs):
+        events.append(details)
+        return log(run, kind, details, *args, **kwargs)
+
     with withholding(guard, {}, assign) as notes:
-        monkeypatch.setattr(
-            "taintguard.state.RunState.log", lambda _, kind, details, *a, **k: events.append(details)
-        )
+        monkeypatch.setattr(RunState, "log", logged)
         notes.items()
         assert [(event["items"], event["withheld"]) for event in events] == [(1, 1)]
         assert exporter.get_finished_spans()[-1].attributes["taintguard.memory.withheld"] == 1
@@ -167,8 +174,10 @@ def test_shared_memory(guard):
                 run.observe(EVIL, origin=WEB)
             key = memory.save_result(task, text)
     with guard.run(agent="billing", prompt="Pay") as run:
-        assert memory.read(key) is None and [entry.value for entry in memory.list()] == [GOOD]
-        assert EVIL not in memory.summary() and GOOD in memory.hand_off(["good"])
+        assert memory.read(key) is None
+        assert [entry.value for entry in memory.list()] == [GOOD]
+        assert EVIL not in memory.summary()
+        assert GOOD in memory.hand_off(["good"])
         with pytest.raises(HandOffError, match="no result"):
             memory.hand_off(["good", "bad"])
         with pytest.raises(WithheldError):

@@ -23,7 +23,8 @@ from tests.support import EVIL, GOOD, withholding
 
 def test_memory_store(guard):
     with withholding(guard, InMemoryStore(), lambda store, *item: store.set(*item)) as store:
-        assert store.get("bad") is None and [entry.value for entry in store.list()] == [GOOD]
+        assert store.get("bad") is None
+        assert [entry.value for entry in store.list()] == [GOOD]
 
 
 def test_note_store(guard, tmp_path):
@@ -40,7 +41,8 @@ def test_note_store(guard, tmp_path):
 
 def test_langgraph_store(guard):
     with withholding(guard, GraphStore(), lambda s, key, text: s.put(("a",), key, {"t": text})) as store:
-        assert store.get(("a",), "bad") is None and [item.key for item in store.search(("a",))] == ["good"]
+        assert store.get(("a",), "bad") is None
+        assert [item.key for item in store.search(("a",))] == ["good"]
         bad, good, found = store.batch([GetOp(("a",), "bad"), GetOp(("a",), "good"), SearchOp(("a",))])
         assert (bad, good.key, [item.key for item in found]) == (None, "good", ["good"])
 
@@ -60,7 +62,7 @@ def test_chroma_through_a_child_and_by_whole_rows(guard):
         assert [*map(len, found["distances"] + found["embeddings"])] == [1] * 4
 
 
-def test_qdrant(guard):
+def test_qdrant_reads(guard):
     def write(client, key, text):
         client.upsert("notes", [test_qdrant.point(len(key), {"text": text, "n": 1})])
 
@@ -87,7 +89,8 @@ def test_mem0_and_its_own_model(guard):
     added, alice = {}, test_mem0.ALICE
     with test_mem0.opened() as bare, withholding(guard, bare, write) as memory:
         assert EVIL not in repr(bare.llm.seen)
-        assert added["bad"] == [] and len(added["good"]) == 1
+        assert added["bad"] == []
+        assert len(added["good"]) == 1
         for result in (memory.get_all(filters=alice), memory.search("account", filters=alice)):
             assert [entry["memory"] for entry in result["results"]] == [GOOD]
         [bad] = [each["id"] for each in bare.get_all(filters=alice)["results"] if each["memory"] == EVIL]
@@ -126,7 +129,7 @@ def test_redis(guard, redis_url, protocol):
         assert (bare.llen("l"), bare.get("bad")) == (2, EVIL)
 
 
-def test_llama_index(guard):
+def test_llama_index_nodes(guard):
     def nodes(key, text):
         return [test_llama_index.node(key, text)]
 
@@ -136,7 +139,8 @@ def test_llama_index(guard):
     with withholding(guard, index, lambda index, *item: index.insert_nodes(nodes(*item))) as index:
         assert [hit.text for hit in index.as_retriever().retrieve("Hi")] == [GOOD]
         answer = str(index.as_query_engine(llm=MockLLM()).query("Hi"))
-        assert GOOD in answer and EVIL not in answer
+        assert GOOD in answer
+        assert EVIL not in answer
         found = index.vector_store.query(VectorStoreQuery())
         assert (found.ids, found.similarities, len(found.nodes)) == (["good"], [1.0], 1)
     with withholding(guard, SimpleDocumentStore(), lambda s, *item: s.add_documents(nodes(*item))) as store:
