@@ -181,10 +181,24 @@ def test_keyword_search(store):
     assert bodies(store.search("a", "auth token")) == ["Rotated the credentials"]
     assert bodies(store.search("a", "ROTATING")) == ["Rotated the credentials"]
     assert bodies(store.search("a", "lunch cafe closes")) == ["The café is closing"]
-    assert bodies(store.search("a", "the", limit=1)) == ["The café is closing"]
+    assert bodies(store.search("a", "the", limit=1)) == ["Rotated the credentials"]
     assert bodies(store.search("a", "会議")) == ["東京の会議"]
     for query in ["rotate cafe", "rotate OR cafe", "rot*", '"', "", "terms:the", "NEAR(the cafe)"]:
         assert store.search("a", query) == []
+
+
+def test_keyword_search_puts_the_best_first(store, monkeypatch):
+    monkeypatch.setattr("taintguard.stores.notes.lexical._SAMPLE", 3)
+    best = ["refund policy", "The refund policy", "Lunch, parking, the refund policy and other business"]
+    for body in [*best, "The refund policy", "The refund policy"]:
+        store.append("a", body)
+    assert bodies(store.search("a", "refund policy", limit=2)) == best[:2]  # the identical, however old
+    for _ in range(3):
+        store.append("a", "Policy to reimburse travel")
+    assert bodies(store.search("a", "policies refunds", limit=1)) == [best[1]]  # not crowded out by synonyms
+    found = store.search("a", "policies refunds")
+    assert bodies(found)[:4] == [best[0], *[best[1]] * 3]
+    assert found[1].created_at > found[2].created_at
 
 
 def test_nearest_by_words(store):

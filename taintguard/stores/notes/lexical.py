@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from taintguard.stores.notes.note import Match
 from taintguard.stores.notes.rows import Rows, digest_of
 from taintguard.stores.notes.words import Synonyms, terms_of
 
@@ -17,34 +18,46 @@ class Query:
         self._rows, self._text = rows, text
         self._spellings = {term: synonyms.get(term, {term}) for term in terms_of(rows.database, text)}
 
-    def with_every_term(self, limit: int) -> list[int]:
-        """Places, newest first."""
-        return self._matching(self._spellings, limit) if self._spellings else []
+    def with_every_term(self, limit: int) -> dict[int, float]:
+        """Distances by place, for the newest that match."""
+        if not self._spellings:
+            return {}
+        places = self._matching(self._spellings, most := max(limit, _SAMPLE))
+        if len(places) == most and any(len(group) > 1 for group in self._spellings.values()):
+            places += self._matching(self._spellings, most, synonyms=False)
+        return self._scored(places, dict.fromkeys(self._spellings, 1.0))
 
-    def _matching(self, terms: Iterable[str], limit: int) -> list[int]:
+    def _matching(self, terms: Iterable[str], limit: int, *, synonyms: bool = True) -> list[int]:
+        spellings = (self._spellings[term] if synonyms else {term} for term in terms)
         # A term holds only letters, digits and marks, so nothing in it can end its quotes.
-        groups = (" OR ".join(f'"{spelling}"' for spelling in self._spellings[term]) for term in terms)
+        groups = (" OR ".join(f'"{spelling}"' for spelling in group) for group in spellings)
         rows = self._rows.database.execute(
             "SELECT rowid FROM search(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?",
             (" AND ".join(f"({group})" for group in groups), *self._rows.range, limit),
         )
         return [place for (place,) in rows]
 
-    def identical(self, limit: int) -> list[int]:
-        rows = self._rows.database.execute(
+    def best(self, distances: dict[int, float], limit: int) -> list[Match]:
+        """The nearest, with identical bodies before others at 0, and the newest first among equals."""
+        identical = self._rows.database.execute(
             "SELECT place FROM notes WHERE digest = ? AND place BETWEEN ? AND ? ORDER BY place DESC LIMIT ?",
             (digest_of(self._text), *self._rows.range, limit),
         )
-        return [place for (place,) in rows]
+        distances = distances | {place: -1.0 for (place,) in identical}
+        notes = self._rows.at(sorted(distances, key=lambda place: (distances[place], -place))[:limit])
+        return [Match(note=note, distance=max(0.0, distances[place])) for place, note in notes.items()]
 
     def distances(self, limit: int) -> dict[int, float]:
         """By place, for the notes that are likely to be the nearest `limit`."""
         most, last = max(limit, _SAMPLE), self._rows.last_place()
         samples = {term: self._matching([term], most) for term in self._spellings}
         weights = {term: self._rarity(sample, most, last) for term, sample in samples.items()}
+        return self._scored(self._candidates(samples, weights, most), weights)
+
+    def _scored(self, places: Iterable[int], weights: dict[str, float]) -> dict[int, float]:
         rows = self._rows.database.execute(
             "SELECT place, terms FROM notes WHERE place IN (SELECT value FROM json_each(?))",
-            (json.dumps(list(self._candidates(samples, weights, most))),),
+            (json.dumps(list(places)),),
         )
         return {place: self._distance(set(terms.split(" ")), weights) for place, terms in rows}
 

@@ -129,10 +129,11 @@ class NoteStore(Closing):
             return list(rows.at(map(rows.place_of, ids)).values())
 
     def search(self, scope: str, query: str, *, limit: int = 10) -> list[Note]:
-        """The newest notes that hold every word of `query`, in some form or as a synonym."""
+        """Notes that hold every word of `query`, in some form or as a synonym, best first."""
         query, limit = checks.text("query", query), checks.limit(limit)
         with self._rows(scope) as rows:
-            return list(rows.at(Query(rows, query, self._synonyms).with_every_term(limit)).values())
+            lexical = Query(rows, query, self._synonyms)
+            return [match.note for match in lexical.best(lexical.with_every_term(limit), limit)]
 
     def nearest(self, scope: str, query: str, *, limit: int = 10) -> list[Match]:
         """Nearest first: by shared words or, with an embedder, by cosine."""
@@ -141,9 +142,7 @@ class NoteStore(Closing):
         with self._rows(scope) as rows:
             lexical = Query(rows, query, self._synonyms)
             distances = vectors.distances(rows, lexical, limit) if vectors else lexical.distances(limit)
-            distances |= dict.fromkeys(lexical.identical(limit), -1.0)  # before others at 0
-            notes = rows.at(sorted(distances, key=lambda place: (distances[place], -place))[:limit])
-        return [Match(note=note, distance=max(0.0, distances[place])) for place, note in notes.items()]
+            return lexical.best(distances, limit)
 
     def cursor(self, scope: str) -> str | None:
         """The id of the last note that was consolidated, for ``read(scope, after=...)``."""
