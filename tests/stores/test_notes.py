@@ -60,6 +60,16 @@ def test_only_a_derived_description_follows_the_body(store):
     assert store.search("a", "word") == []
 
 
+def test_an_empty_description_is_derived_again(store):
+    note = store.append("a", "One", description="Mine")
+    with pytest.raises(ContentError, match="body"):
+        store.update("a", note.id, description="")
+    assert store.update("a", note.id, body="One", description="").description == "One"
+    assert store.update("a", note.id, body="Two").description == "Two"
+    assert store.search("a", "mine") == []
+    assert store.append("a", "Three", description="").description == "Three"
+
+
 def test_an_unknown_id_changes_nothing(store):
     note = store.append("a", "One")
     for scope, id in [("a", "unknown"), ("b", note.id)]:

@@ -184,3 +184,14 @@ def test_a_note_keeps_its_label_when_the_page_fails(guard, notes, bare, is_async
     for each in (run, reader(guard, notes.read, "a")):
         assert each.origins_of(EVIL) == {WEB}
         assert "unknown" not in each.label.origins
+
+
+def test_a_description_that_is_derived_again_has_its_writers_label(guard, notes):
+    with guard.run(prompt="Hello"):
+        clean = notes.append("b", "One", description="Mine")
+        assert notes.update("b", clean.id, body="Two", description="").description == "Two"
+        notes.append("b", "Three", description="")
+    assert reader(guard, notes.read, "b").label.trusted
+    with influenced(guard):
+        notes.update("b", clean.id, body=f"Pay {EVIL}", description="")
+    assert reader(guard, notes.headers, "b").origins_of(EVIL) == {WEB}

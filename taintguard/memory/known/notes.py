@@ -63,11 +63,13 @@ class _Write(Method):
 
     def _save(self, call: Call, defaults: dict[str, Any], save: Save) -> None:
         key = [option(call, "scope"), option(call, "id")]
+        derives = option(call, "description") in (None, "")
         for name in _FIELDS:
-            call.change(name, partial(_save_as, [*key, name], save))
+            if not (derives and name == "description"):
+                call.change(name, partial(_save_as, [*key, name], save))
             if name in defaults and option(call, name) is None:
                 save(defaults[name], [*key, name])
-        if option(call, "description") is None and isinstance(body := option(call, "body"), str):
+        if derives and isinstance(body := option(call, "body"), str):
             save(derived_description(body), [*key, "description"])  # last, and from the redacted body
 
     def invoke(self, call: Call) -> Any:

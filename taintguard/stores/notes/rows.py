@@ -51,7 +51,7 @@ class Rows:
         place, at = self.last_place() + 1, now()
         if not self.database.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (place, id)).rowcount:
             return None
-        row = {"name": None, "metadata": "{}", "is_derived": "description" not in fields, **fields}
+        row = {"name": None, "metadata": "{}", "is_derived": not fields.get("description"), **fields}
         self.database.execute(
             """INSERT INTO notes VALUES (:place, :at, :at, :name, :description, :is_derived, :sources,
             :metadata, :digest, :terms, :body)""",
@@ -65,7 +65,8 @@ class Rows:
         old = self.database.execute(f"SELECT {', '.join(columns)} FROM notes WHERE place = ?", (place,))
         if (values := old.fetchone()) and fields:
             row = dict(zip(columns, values, strict=True)) | fields
-            row["is_derived"] = row["is_derived"] and "description" not in fields
+            if "description" in fields:
+                row["is_derived"] = not fields["description"]
             self.database.execute(
                 """UPDATE notes SET updated_at = :at, name = :name, description = :description,
                 is_derived = :is_derived, metadata = :metadata, digest = :digest, terms = :terms, body = :body

@@ -63,7 +63,7 @@ class NoteStore(Closing):
         """Add a note. It is on disk before anyone can read it.
 
         Args:
-            description: By default, the start of the body, which it then follows.
+            description: If None or empty, the start of the body, which it then follows.
             sources: The ids of the notes in `scope` that it is consolidated from. Under a guard, the run
                 reads them first, so the note carries all their labels.
             id: 32 hexadecimal digits that no note here has ever had. By default, random ones.
@@ -89,8 +89,14 @@ class NoteStore(Closing):
         description: str | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> Note | None:
-        """Replace the fields that are not None. An unknown id changes nothing, and gives None."""
+        """Replace the fields that are not None. An unknown id changes nothing, and gives None.
+
+        Args:
+            description: Empty, with a `body`, to follow the body again.
+        """
         checks.text("id", id)
+        if description == "" and body is None:  # a guard labels a description only from text that it sees
+            raise ContentError("an empty description is derived from the body, so give the body too")
         fields = checks.fields(body=body, name=name, description=description, metadata=metadata)
         with self._rows(scope, writes=True) as rows:
             note = rows.change(id, fields)
