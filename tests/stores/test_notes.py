@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from taintguard.errors import ContentError, StoreError
+from taintguard.errors import ContentError, GuardWarning, StoreError
 from taintguard.stores import MemoryFileError, NoteStore
 from taintguard.stores.markdown import inert
 
@@ -229,16 +229,32 @@ def test_nearest_finds_an_old_note_of_common_words(store, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", ["metadata = 'hush'", "metadata = '[]'", "created_at = 'hush'", "body = x'00'", "sources = '1'"]
+    "damage", ["metadata = 'hush'", "metadata = '[]'", "created_at = 'hush'", "name = x'00'", "sources = '1'"]
 )
-def test_a_damaged_row_is_an_error_without_content(store, root, damage):
-    note = store.append("a", "One")
-    edit(root, f"UPDATE notes SET {damage}")
-    with pytest.raises(StoreError, match="damaged") as caught:
-        store.read("a")
-    assert "hush" not in str(caught.value)
-    store.delete("a", note.id)
-    assert store.read("a") == []
+def test_a_damaged_note_is_reported_and_hides_no_other(store, root, damage):
+    bad, good = store.append("a", "Note one"), store.append("a", "Note two")
+    edit(root, f"UPDATE notes SET {damage} WHERE body = 'Note one'")
+    for read in [
+        lambda: store.read("a", limit=1),
+        lambda: store.headers("a"),
+        lambda: store.get("a", [bad.id, good.id]),
+        lambda: store.search("a", "note"),
+        lambda: [match.note for match in store.nearest("a", "note")],
+        lambda: [store.update("a", good.id, name="Writes the page")],
+    ]:
+        with pytest.warns(GuardWarning, match=f"{bad.id} is damaged") as caught:
+            assert [note.id for note in read()] == [good.id]
+        assert "hush" not in str(caught[0].message)
+    with pytest.raises(StoreError, match="damaged"):
+        store.update("a", bad.id, body="Mended")
+    store.delete("a", bad.id)
+    assert bodies(store.read("a")) == ["Note two"]
+
+
+def test_bytes_that_are_no_text_stop_no_search(store, root):
+    store.append("a", "Note")
+    edit(root, "UPDATE notes SET body = CAST(x'4eff' AS TEXT), terms = CAST(terms AS BLOB)")
+    assert bodies(store.search("a", "note")) == ["N\ufffd"]
 
 
 def test_format_1_opens_and_a_newer_one_is_refused(root):

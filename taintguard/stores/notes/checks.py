@@ -65,11 +65,11 @@ def new_id(value: object) -> str:
 def limit(value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise ContentError("limit must be a whole number, 0 or more")
-    return min(value, 2**31)
+    return min(value, 2**31 - 1)
 
 
-def page(after: object, most: object) -> tuple[str | None, int]:
-    return None if after is None else text("id", after), -1 if most is None else limit(most)
+def page(after: object, most: object) -> tuple[str | None, int | None]:
+    return None if after is None else text("id", after), None if most is None else limit(most)
 
 
 def seconds(what: str, value: object) -> float:

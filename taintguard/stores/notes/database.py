@@ -10,6 +10,7 @@ from taintguard.errors import StoreError
 from taintguard.ledger.connections import Connection, create_private_file, enter_wal_mode, fault_in
 from taintguard.stores.notes import words
 
+DAMAGE = (TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)  # from using a bad row
 _FORMAT = 1
 _INDEX = "INSERT INTO search (rowid, terms) VALUES (new.place, new.terms);"
 _UNINDEX = """INSERT INTO search (search, rowid, terms) VALUES ('delete', old.place, old.terms);
@@ -93,10 +94,11 @@ class Database:
     def _transaction(self, connection: Connection, begin: str) -> Iterator[sqlite3.Connection]:
         try:
             with connection.use(time.monotonic() + self._timeout) as database:
+                database.text_factory = lambda data: data.decode(errors="replace")  # or the query fails
                 database.execute(begin)
                 yield database
                 database.execute("COMMIT")
-        except (TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
+        except DAMAGE:
             # Arguments were checked before, so it came from the file, and its message may quote it.
             raise StoreError(f"a damaged row in {self._path}") from None
 

@@ -56,7 +56,7 @@ class Query:
 
     def _scored(self, places: Iterable[int], weights: dict[str, float]) -> dict[int, float]:
         rows = self._rows.database.execute(
-            "SELECT place, terms FROM notes WHERE place IN (SELECT value FROM json_each(?))",
+            "SELECT place, CAST(terms AS TEXT) FROM notes WHERE place IN (SELECT value FROM json_each(?))",
             (json.dumps(list(places)),),
         )
         return {place: self._distance(set(terms.split(" ")), weights) for place, terms in rows}

@@ -3,24 +3,34 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
 
+from taintguard.errors import report
 from taintguard.ledger.records import now
 from taintguard.memory.known.notes import derived_description
 from taintguard.stores.notes.checks import ID
+from taintguard.stores.notes.database import DAMAGE
 from taintguard.stores.notes.note import Note, NoteHeader
 from taintguard.stores.notes.words import terms_of
 
 _HEADER = "id, name, description, metadata, sources, created_at, updated_at"
+_N = TypeVar("_N", bound=NoteHeader)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def digest_of(body: str) -> bytes:
     return hashlib.sha256(body.encode()).digest()[:16]
+
+
+def _is_id(value: object) -> bool:
+    """Whether it is safe to show, though no label covers it."""
+    return isinstance(value, str) and bool(ID.fullmatch(value))
 
 
 class Rows:
@@ -57,7 +67,7 @@ class Rows:
             :metadata, :digest, :terms, :body)""",
             {**self._completed(row), "place": place, "at": at, "sources": json.dumps(sources)},
         )
-        return self.at([place])[place]
+        return self._written(place)
 
     def change(self, id: str, fields: dict[str, Any]) -> Note | None:
         place = self.place_of(id)
@@ -73,7 +83,12 @@ class Rows:
                 WHERE place = :place""",
                 {**self._completed(row), "place": place, "at": now()},
             )
-        return self.at([place]).get(place)
+        return self._written(place)
+
+    def _written(self, place: int) -> Note | None:
+        """Damage raises here, which undoes the write."""
+        rows = self._select([place])
+        return next((msgspec.convert(self._fields(*row), Note) for _, *row in rows.fetchall()), None)
 
     def _completed(self, row: dict[str, Any]) -> dict[str, Any]:
         body = row["body"]
@@ -89,32 +104,44 @@ class Rows:
 
     def at(self, places: Iterable[int]) -> dict[int, Note]:
         """In the order of `places`."""
-        rows = self.database.execute(
+        return dict(self._sound(self._select(places), Note))
+
+    def _select(self, places: Iterable[int]) -> sqlite3.Cursor:
+        return self.database.execute(
             f"""SELECT place, {_HEADER}, body FROM (SELECT key, value AS place FROM json_each(?))
             CROSS JOIN notes USING (place) JOIN ids USING (place) ORDER BY key""",
             (json.dumps(list(places)),),
         )
-        return {place: self._note(*row) for place, *row in rows}
 
-    def notes(self, after: str | None, limit: int) -> list[Note]:
-        return [self._note(*row) for row in self._page(f"{_HEADER}, body", after, limit)]
+    def notes(self, after: str | None, limit: int | None) -> list[Note]:
+        return self._page(Note, after, limit)
 
-    def headers(self, after: str | None, limit: int, *, newest_first: bool = False) -> list[NoteHeader]:
-        rows = self._page(_HEADER, after, limit, "DESC" * newest_first)
-        return [msgspec.convert(self._fields(*row), NoteHeader) for row in rows]
+    def headers(
+        self, after: str | None, limit: int | None, *, newest_first: bool = False
+    ) -> list[NoteHeader]:
+        return self._page(NoteHeader, after, limit, "DESC" * newest_first)
 
-    def _page(self, columns: str, after: str | None, limit: int, order: str = "") -> sqlite3.Cursor:
-        return self.database.execute(
-            f"""SELECT {columns} FROM notes CROSS JOIN ids USING (place)
-            WHERE place > ? AND place <= ? ORDER BY place {order} LIMIT ?""",
-            (self.place_of(after), self.range[1], limit),
+    def _page(self, kind: type[_N], after: str | None, limit: int | None, order: str = "") -> list[_N]:
+        rows = self.database.execute(
+            f"""SELECT place, {_HEADER}, {"body" if kind is Note else "NULL"} FROM notes
+            CROSS JOIN ids USING (place) WHERE place > ? AND place <= ? ORDER BY place {order}""",
+            (self.place_of(after), self.range[1]),
         )
+        with closing(rows):  # with LIMIT, damage would shorten a page, which then looks like the last
+            return [note for _, note in islice(self._sound(rows, kind), limit)]
 
-    def _note(self, *row: Any) -> Note:
-        return msgspec.convert({**self._fields(*row[:-1]), "body": row[-1]}, Note)
+    def _sound(self, rows: sqlite3.Cursor, kind: type[_N]) -> Iterator[tuple[int, _N]]:
+        for place, *row in rows:
+            try:
+                note = msgspec.convert(self._fields(*row), kind)
+            except DAMAGE:
+                name = f"The note {row[0]}" if _is_id(row[0]) else "A note"
+                report(f"{name} is damaged, so it is left out.")
+            else:
+                yield place, note
 
     def _fields(self, *row: Any) -> dict[str, Any]:
-        id, name, description, metadata, sources, created_at, updated_at = row
+        id, name, description, metadata, sources, created_at, updated_at, body = row
         return {
             "id": id,
             "scope": self.scope,  # as it was asked for, so that a note that was moved here has no label
@@ -124,11 +151,12 @@ class Rows:
             "sources": json.loads(sources),
             "created_at": _EPOCH + timedelta(microseconds=created_at),
             "updated_at": _EPOCH + timedelta(microseconds=updated_at),
+            "body": body,
         }
 
     def cursor(self) -> str | None:
         id = self._one("SELECT cursor FROM scopes WHERE number = ?", self.number)
-        return id if isinstance(id, str) and ID.fullmatch(id) else None  # no label covers it, so no text
+        return id if _is_id(id) else None
 
     def set_cursor(self, id: str | None) -> None:
         if id is None or self.place_of(id) != self.range[0]:
