@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -115,3 +116,17 @@ def test_another_model_and_a_rebuild_embed_again(tmp_path):
         store.rebuild()
         assert store.flush()
     assert seen.count("a cat") == 2
+
+
+def test_an_async_embedder_keeps_one_loop(tmp_path):
+    loops = set()
+
+    async def embed(texts):  # a client's open connections belong to the loop that made them
+        loops.add(asyncio.get_running_loop())
+        return animals(texts)
+
+    with NoteStore(tmp_path, embedder=embed) as store:
+        store.append("a", "a cat")
+        assert store.flush()
+        assert bodies(asyncio.run(store.anearest("a", "kitten"))) == ["a cat"]
+    assert len(loops) == 1

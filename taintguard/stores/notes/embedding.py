@@ -1,15 +1,19 @@
 """Calling the user's embedder. The queue is in the database: a row of `vectors` that has no vector yet."""
 
+import asyncio
+import inspect
+import os
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from taintguard.calls import Wait
 from taintguard.errors import StoreError, report
-from taintguard.forks import HeldAcrossForks
+from taintguard.forks import HeldAcrossForks, fork_lock
 from taintguard.stores.notes.database import Database
 from taintguard.stores.notes.vectors import STORED, Matrix, Near, Vector, has_pending, model_of
 
@@ -21,6 +25,14 @@ _REST_SECONDS = 5.0
 
 class _EmbedderFailed(Exception):
     """Its message holds nothing of the embedder's, which could quote a note."""
+
+
+@cache
+def _loop(process_id: int) -> asyncio.AbstractEventLoop:
+    """One for all calls, since an async client's connections work only on the loop that opened them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="taintguard-embedder-loop", daemon=True).start()
+    return loop
 
 
 class Embedding(HeldAcrossForks):
@@ -176,6 +188,11 @@ class Embedding(HeldAcrossForks):
         if not (slots := self._slots).acquire(timeout=self._timeout):
             raise TimeoutError
         try:
-            return self._embedder(texts)
+            result = self._embedder(texts)
+            if not inspect.isawaitable(result):
+                return result
+            with fork_lock:  # so that two threads never make one each
+                loop = _loop(os.getpid())
+            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, self._timeout), loop).result()
         finally:
             slots.release()
