@@ -5,7 +5,7 @@ import pytest
 
 from taintguard import GuardWarning
 from taintguard.stores import NoteStore
-from tests.stores.test_notes import bodies
+from tests.stores.test_notes import bodies, edit
 
 
 def animals(texts):
@@ -130,3 +130,45 @@ def test_an_async_embedder_keeps_one_loop(tmp_path):
         assert store.flush()
         assert bodies(asyncio.run(store.anearest("a", "kitten"))) == ["a cat"]
     assert len(loops) == 1
+
+
+def held(store):
+    return {scope: matrix.size for (_, scope), matrix in store._embedding._matrices.items()}
+
+
+def test_vectors_in_memory_are_bounded_by_size_and_not_by_scopes(tmp_path, monkeypatch):
+    with NoteStore(tmp_path, embedder=animals) as store:
+        for number in range(20):
+            store.append(str(number), "a cat")
+        assert store.flush()
+        for number in range(20):
+            store.nearest(str(number), "kitten")
+        assert len(held(store)) == 20
+        monkeypatch.setattr("taintguard.stores.notes.vectors._BYTES_KEPT", 2 * held(store)[1])
+        assert bodies(store.nearest("0", "kitten")) == ["a cat"]
+        assert list(held(store)) == [20, 1]
+    assert not held(store)
+
+
+def test_replaced_vectors_do_not_pile_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("taintguard.stores.notes.vectors._SPARE", 2)
+    with NoteStore(tmp_path, embedder=animals) as store:
+        *_, dog = [store.append("a", body) for body in ["cat", "cat", "cat", "dog"]]
+        for number in range(20):
+            store.update("a", dog.id, body=f"dog {number}")
+            assert store.flush()
+            assert bodies(store.nearest("a", "kitten", limit=1)) == ["cat"]
+        [matrix] = store._embedding._matrices.values()
+        assert len(matrix._vectors) < 8
+        assert bodies(store.nearest("a", "dog", limit=1)) == ["dog 19"]
+
+
+@pytest.mark.parametrize("damage", ["x'00'", "'twelve chars'"])
+def test_a_damaged_vector_hides_no_other_note(tmp_path, damage):
+    with NoteStore(tmp_path, embedder=animals) as store:
+        for body in ["a dog", "a cat"]:
+            store.append("a", body)
+        assert store.flush()
+        edit(tmp_path, f"UPDATE vectors SET vector = {damage} WHERE place & 255 = 1")
+        with pytest.warns(GuardWarning, match="rebuild"):
+            assert bodies(store.nearest("a", "kitten", limit=1)) == ["a cat"]

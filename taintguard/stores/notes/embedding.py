@@ -63,7 +63,7 @@ class Embedding(HeldAcrossForks):
                 self._worker = worker
 
     def stop(self) -> None:
-        self._is_stopped = True
+        self._is_stopped, self._matrices = True, {}
 
     def flush(self, timeout: float | None) -> bool:
         with self.lock:

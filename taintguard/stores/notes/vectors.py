@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from taintguard.errors import report
 from taintguard.stores.notes.lexical import Query
 from taintguard.stores.notes.rows import Rows
 
 Vector = NDArray[np.float32]
 STORED = np.dtype("<f4")
-_SCOPES_KEPT = 16
+_BYTES_KEPT = 512 * 2**20
+_LEAST_BYTES = 2**19
+_DONE = "FROM vectors WHERE model = ? AND scope = ? AND vector IS NOT NULL"
 _SPARE = 100  # candidates, in case some have since been deleted or replaced
 
 
@@ -38,6 +41,11 @@ class Matrix:
         self._numbers: list[int] = []
         self._vectors: Vector = np.empty((0, size), np.float32)
 
+    @property
+    def size(self) -> int:
+        """In bytes, but no less than a floor that bounds the number of scopes too."""
+        return max(self._vectors.nbytes, _LEAST_BYTES)
+
     def distances(self, rows: Rows, query: Vector, limit: int) -> dict[int, float]:
         self._load(rows)
         # Not `@`, whose pool of threads stalls on a busy machine.
@@ -50,26 +58,40 @@ class Matrix:
             (json.dumps(list(by_number)),),
         ).fetchall()
         if len(by_number) - len(live) > _SPARE // 2:
-            self._numbers.clear()
+            self._refit(rows)
             return self.distances(rows, query, limit)
         return {place: by_number[number] for number, place in live}
 
     def _load(self, rows: Rows) -> None:
-        size = self._vectors.shape[1]
         new = rows.database.execute(
-            """SELECT number, vector FROM vectors
-            WHERE model = ? AND scope = ? AND vector IS NOT NULL AND number > ? ORDER BY number""",
+            f"SELECT number, vector {_DONE} AND number > ? ORDER BY number",
             (self._model, rows.number, self._numbers[-1] if self._numbers else 0),
         )
         while batch := new.fetchmany(1000):
+            if len(self._numbers) + len(batch) > len(self._vectors):
+                self._refit(rows)
             numbers, blobs = zip(*batch, strict=True)
             first, end = len(self._numbers), len(self._numbers) + len(batch)
-            if end > len(self._vectors):
-                grown = np.empty((2 * end, size), np.float32)
-                grown[:first] = self._vectors[:first]
-                self._vectors = grown
-            self._vectors[first:end] = np.frombuffer(b"".join(blobs), STORED).reshape(len(batch), size)
+            self._vectors[first:end] = self._decoded(blobs)
             self._numbers += numbers
+
+    def _decoded(self, blobs: tuple[object, ...]) -> Vector:
+        zeros = bytes(self._vectors.shape[1] * STORED.itemsize)
+        sound = [blob if isinstance(blob, bytes) and len(blob) == len(zeros) else zeros for blob in blobs]
+        if any(blob is zeros for blob in sound):
+            report("A note's vector is damaged, so searches may miss it until rebuild() is called.")
+        return np.frombuffer(b"".join(sound), STORED).reshape(len(blobs), -1)
+
+    def _refit(self, rows: Rows) -> None:
+        """Drop the vectors that have left the table, and make room for all that are in it and some more."""
+        live = {
+            number
+            for (number,) in rows.database.execute(f"SELECT number {_DONE}", (self._model, rows.number))
+        }
+        kept = [at for at, number in enumerate(self._numbers) if number in live]
+        vectors = np.empty((len(live) * 9 // 8 + 1, self._vectors.shape[1]), np.float32)
+        self._vectors.take(kept, axis=0, out=vectors[: len(kept)], mode="clip")  # the default makes a copy
+        self._vectors, self._numbers = vectors, [self._numbers[at] for at in kept]
 
 
 class Near(NamedTuple):
@@ -86,9 +108,10 @@ class Near(NamedTuple):
         key = (model, rows.number)
         matrix = self.matrices.pop(key, Matrix(model, len(self.query)))
         self.matrices[key] = matrix  # last, as the most recently used
-        if len(self.matrices) > _SCOPES_KEPT:
-            del self.matrices[next(iter(self.matrices))]
         distances = matrix.distances(rows, self.query, limit)
+        excess = sum(each.size for each in self.matrices.values()) - _BYTES_KEPT
+        while excess > 0 and len(self.matrices) > 1:
+            excess -= self.matrices.pop(next(iter(self.matrices))).size
         if has_pending(rows.database, model):
             by_words = lexical.distances(limit)
             waiting = rows.database.execute(
