@@ -4,11 +4,12 @@ import re
 
 from taintguard.approvers.display import visible
 
-# Markup, entities, table cells and maths; then what makes a bare link, a list item or a heading's underline.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>&#|~$@{}]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
-
 
 def inert(text: str, *, most: int) -> str:
-    """On one line, with no markup or link and nothing hidden. Past `most` characters, it ends in "…"."""
-    shown = visible(text[:most]).strip()
-    return _ACTIVE.sub(r"\\\g<0>", shown) + "…" * (len(text) > most)
+    """A code span on one line, with nothing hidden. Past `most` characters, it ends in "…".
+
+    Escapes in its place would spoil an address for whoever copies it.
+    """
+    shown = visible(text[:most]) + "…" * (len(text) > most)
+    fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
+    return f"{fence} {shown} {fence}" if "`" in shown or not shown else f"`{shown}`"

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 
 from taintguard.errors import ContentError, GuardWarning, StoreError
 from taintguard.stores import MemoryFileError, NoteStore
@@ -148,21 +149,23 @@ def test_a_linked_folder_is_not_followed_and_the_note_is_safe(store, tmp_path):
 
 
 def test_no_note_forges_the_page(store):
-    text = "x\n# Heading\r- <script>![a](https://a.example)\u202e"
+    text = "x\n# Heading\r- `<script>![a](https://a.example)\u202e"
     store.append(text, text, name=text, description=text)
     page = store.memory_file(text).read_text(encoding="utf-8")
     assert [line[:1] for line in page.splitlines()] == ["#", "", "E", "", "-"]
-    assert not any(active in page for active in ["<script>", "![a]", "https://", "\u202e"])
+    tokens = [child.type for token in MarkdownIt().parse(page) for child in token.children or ()]
+    assert set(tokens) == {"text", "code_inline"}
+    assert "\u202e" not in page
 
 
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        ("- a", r"\- a"),
-        ("1. a", r"1\. a"),
-        ("www.a.b", r"www\.a.b"),
-        ("a\n", r"a\\n"),
-        ("a" * 9, "a" * 8 + "…"),
+        ("a@b.c", "`a@b.c`"),
+        ("`a``", "``` `a`` ```"),
+        ("", "`  `"),
+        ("a\n", r"`a\n`"),
+        ("a" * 9, "`aaaaaaaa…`"),
     ],
 )
 def test_inert_text(text, shown):

@@ -31,7 +31,7 @@ def write_page(root: Path, rows: Rows) -> None:
         "",
     ]
     for header in headers[:_SHOWN]:
-        name = f"**{shown}**: " if (shown := inert(header.name or "", most=80)) else ""
+        name = f"{inert(header.name, most=80)}: " if header.name else ""
         when = f"{header.updated_at:%Y-%m-%d %H:%M} UTC"
         lines.append(f"- {when}, {inert(header.id, most=32)}: {name}{inert(header.description, most=200)}")
     path = page_path(root, rows.scope)
