@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -7,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from markdown_it import MarkdownIt
 
 from taintguard.errors import ContentError, GuardWarning, StoreError
 from taintguard.stores import MemoryFileError, NoteStore
@@ -153,8 +153,8 @@ def test_no_note_forges_the_page(store):
     store.append(text, text, name=text, description=text)
     page = store.memory_file(text).read_text(encoding="utf-8")
     assert [line[:1] for line in page.splitlines()] == ["#", "", "E", "", "-"]
-    tokens = [child.type for token in MarkdownIt().parse(page) for child in token.children or ()]
-    assert set(tokens) == {"text", "code_inline"}
+    outside_code = re.sub(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)", "", page)
+    assert not set(outside_code) & set("<[/`")
     assert "\u202e" not in page
 
 
@@ -184,6 +184,31 @@ with NoteStore(sys.argv[1]) as store:
         notes, page = store.read("a"), store.memory_file("a").read_text()
     assert [note.id in page for note in notes] == [False] * 10 + [True] * 50
     assert "Only the latest 50" in page
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_writer_loses_no_note_and_its_draft_is_removed(root):
+    script = """import os, signal, sys
+from taintguard.stores import NoteStore
+store = NoteStore(sys.argv[1])
+store.append("a", "One")
+os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+store.append("a", "Two")"""
+    assert subprocess.run([sys.executable, "-c", script, root], check=False).returncode == -9
+    with NoteStore(root) as store:
+        assert bodies(store.read("a")) == ["One", "Two"]
+        store.clear("a")
+        assert os.listdir(store.memory_file("a").parent) == ["MEMORY.md"]
+
+
+def test_one_failed_page_stops_no_other_from_being_rebuilt(store):
+    for scope in "abc":
+        store.append(scope, "One")
+        store.memory_file(scope).unlink()
+    store.memory_file("b").mkdir()
+    with pytest.raises(MemoryFileError):
+        store.rebuild()
+    assert [store.memory_file(scope).is_file() for scope in "abc"] == [True, False, True]
 
 
 def test_keyword_search(store):

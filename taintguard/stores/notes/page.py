@@ -39,6 +39,8 @@ def write_page(root: Path, rows: Rows) -> None:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         if path.parent.is_symlink():
             raise StoreError("its folder is a link")
+        for draft in path.parent.glob(".MEMORY.md.*.tmp"):  # a killed writer's, which may show deleted notes
+            draft.unlink()
         replace_file(path, "\n".join([*lines, ""]).encode())
     except OSError as error:
         raise StoreError(error.strerror) from None

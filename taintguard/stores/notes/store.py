@@ -177,8 +177,14 @@ class NoteStore(Closing):
             database.execute("DELETE FROM models")
             database.execute("DELETE FROM vectors")
             scopes = [checks.text("scope", name) for (name,) in database.execute("SELECT name FROM scopes")]
+        failure = None
         for scope in scopes:
-            self._changed(scope)
+            try:
+                self._changed(scope)
+            except MemoryFileError as error:
+                failure = error
+        if failure:
+            raise failure
 
     def close(self) -> None:
         """Notes that await a vector get one when the store is next opened."""
