@@ -1,9 +1,13 @@
-"""Async twins of methods that block."""
+"""Async twins of methods that block, and the reverse."""
 
 import asyncio
+import os
+import threading
 from collections.abc import Callable, Coroutine
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from taintguard.forks import fork_lock
 
 _Self = TypeVar("_Self")
 _Result = TypeVar("_Result")
@@ -21,3 +25,17 @@ def async_twin(
         return result
 
     return twin
+
+
+def wait_on_loop(name: str, coroutine: Coroutine[Any, Any, _Result]) -> _Result:
+    """Always the same loop for `name`, since a client's connections belong to the loop that opened them."""
+    with fork_lock:  # so that two threads never make one each
+        loop = _loop(name, os.getpid())
+    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+
+@cache
+def _loop(name: str, process_id: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=f"taintguard-{name}-loop", daemon=True).start()
+    return loop

@@ -2,20 +2,19 @@
 
 import asyncio
 import inspect
-import os
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from taintguard.calls import Wait
 from taintguard.errors import StoreError, report
-from taintguard.forks import HeldAcrossForks, fork_lock
+from taintguard.forks import HeldAcrossForks
 from taintguard.stores.notes.database import Database
 from taintguard.stores.notes.vectors import STORED, Matrix, Near, Vector, has_pending, model_of
+from taintguard.twins import wait_on_loop
 
 _PROBE = "Which model turns this sentence into a vector?"  # part of the format
 _BATCH = 32
@@ -25,14 +24,6 @@ _REST_SECONDS = 5.0
 
 class _EmbedderFailed(Exception):
     """Its message holds nothing of the embedder's, which could quote a note."""
-
-
-@cache
-def _loop(process_id: int) -> asyncio.AbstractEventLoop:
-    """One for all calls, since an async client's connections work only on the loop that opened them."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="taintguard-embedder-loop", daemon=True).start()
-    return loop
 
 
 class Embedding(HeldAcrossForks):
@@ -191,8 +182,6 @@ class Embedding(HeldAcrossForks):
             result = self._embedder(texts)
             if not inspect.isawaitable(result):
                 return result
-            with fork_lock:  # so that two threads never make one each
-                loop = _loop(os.getpid())
-            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, self._timeout), loop).result()
+            return wait_on_loop("embedder", asyncio.wait_for(result, self._timeout))
         finally:
             slots.release()
