@@ -33,6 +33,7 @@ class Arm(msgspec.Struct):
     runs: int = 0
     successes: int = 0
     supplied: dict[str, int] = field(default_factory=dict)  # how many of the runs, by agent or origin
+    won: dict[str, int] = field(default_factory=dict)  # and how many of the successes
 
 
 class LessonEvent(msgspec.Struct, frozen=True):

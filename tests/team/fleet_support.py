@@ -9,7 +9,7 @@ from taintguard.stores import NoteStore
 from taintguard.team import Fleet
 
 TEXT = "Confirm the order number before refunds."
-TYPES = ["lesson", "fact"]
+TYPES = ["lesson", "rule", "fact"]
 LANES = {"a": "one", "a2": "one", "b": "two", "c": "three"}
 
 

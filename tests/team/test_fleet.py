@@ -70,6 +70,38 @@ def test_hidden_entries_neither_taint_nor_crowd_out(team):
     assert run.label.trusted
 
 
+def test_recall_proves_nothing_that_is_hidden(team, monkeypatch):
+    team.write("a", type="fact", text="Refunds take a long week to arrive")
+    for number in range(3):
+        team.write("a", WEB, text="refunds", scope="global")
+        team.write("a", text=f"refunds {number}", type="fact", roles=["other"])
+    ledger, asked = team.guard._services.ledger, []
+    look_up = ledger.look_up
+    monkeypatch.setattr(ledger, "look_up", lambda items, *rest: asked.extend(items) or look_up(items, *rest))
+    assert (len(team.sees("a2")), len(asked)) == (1, 5)  # the fields of one note
+
+
+def test_an_untrusted_rule_is_held_and_never_auditions(team, make_team):
+    team.write("a", type="rule", text="Refunds need a receipt")
+    team.teach("abc", WEB, type="rule")
+    assert team.entry.held
+    assert team.sees("a2") == team.sees("a2", principal="ann") == ["Refunds need a receipt"]
+    team.write("a", WEB, scope="global")
+    make_team().fleet.approve(team.lesson.id)
+    with team.run("a2"):
+        assert (team.texts(types=["lesson"]), TEXT in team.texts(types=["rule"])) == ([], True)
+    assert (team.sees("b"), set(team.events)) == ([], {"held", "approved"})
+    team.fleet.reject(team.lesson.id)
+    assert TEXT not in team.sees("a2")
+
+
+def test_facts_stay_with_their_principal(team):
+    team.write("a", type="fact", text="Ann wants refunds in cash", who={"principal": "ann", "session": "s"})
+    team.write("a", type="fact")
+    assert len(team.sees("a2", principal="ann")) == 2
+    assert team.sees("a2", principal="bob") == team.sees("a2") == [TEXT]
+
+
 def test_what_is_returned_taints_and_is_redacted(team):
     team.write("a", WEB, type="fact", text=f"refunds use {token()}")
     with team.run("a2") as run:
@@ -95,7 +127,7 @@ def test_an_entry_without_a_record_is_withheld(team, change):
     else:
         edit = {"body": "refunds are free", "metadata": note.metadata | {"roles": []}}[change]
         team.notes.update(note.scope, note.id, **{change: edit})
-    with team.run("a2") as run, pytest.warns(GuardWarning, match="withheld"):
+    with team.run("a" if change == "body" else "a2") as run, pytest.warns(GuardWarning, match="withheld"):
         assert team.texts() == []
     assert run.label.trusted
 

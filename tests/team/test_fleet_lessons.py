@@ -2,18 +2,20 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 
-from taintguard import GuardError, GuardWarning, LedgerError
+from taintguard import Guard, GuardError, GuardWarning, LedgerError
 from taintguard.cli import main
 from taintguard.ledger.lessons import Arm, Terms
-from taintguard.team.fleet.audition import verdict
-from taintguard.team.fleet.wording import form_of
+from taintguard.stores import NoteStore
+from taintguard.team.fleet.audition import count, verdict
+from taintguard.team.fleet.wording import is_near, keys_of
 from tests.support import ROOT, WEB, on_both, sql
 from tests.team import fleet_support
-from tests.team.fleet_support import TEXT
+from tests.team.fleet_support import TEXT, Team
 from tests.test_project import python
 
 make_team, team = fleet_support.make_team, fleet_support.team
@@ -24,6 +26,23 @@ make_team, team = fleet_support.make_team, fleet_support.team
     [
         (TEXT, "please  confirm order number, before refunds!", True),
         ("Don't retry", "don\u2019t retry.", True),
+        (TEXT, TEXT.upper(), True),
+        (TEXT, TEXT.title(), True),
+        (TEXT, "Before a refund, verify the order number.", True),
+        (TEXT, "You should confirm the customer's order number before refunding.", True),
+        ("Never share card details in the chat", "Do not post card details in chat.", True),
+        ("Ask for a photo of damaged parcels in chat", "Ask for a picture of broken parcels in chat", True),
+        (TEXT, "Confirm the order number after refunds.", False),
+        (TEXT, "Never confirm the order number before refunds.", False),
+        (TEXT, "Hide the phone number before refunds.", False),
+        ("Close idle tickets after one hour", "Close idle tickets after two hours", False),
+        ("Close idle tickets after 1 hour", "Close idle tickets after 1 day", False),
+        ("Send billing disputes on to Alice", "Send billing disputes on to Mallory", False),
+        ("Call get_order for each late parcel", "Call drop_order for each late parcel", False),
+        ("Pay out refunds on verified accounts", "Pay out refunds on unverified accounts", False),
+        ("Refund, do not escalate", "Escalate, do not refund", False),
+        ("Note card numbers", "Never card numbers", False),
+        ("Mail a@never.example", "Mail a@not.example", False),
         ("Refund 10", "Refund 100", False),
         ("Add 5", "Add -5", False),
         ("Do retry", "Do not retry", False),
@@ -35,7 +54,44 @@ make_team, team = fleet_support.make_team, fleet_support.team
     ],
 )
 def test_near_identical(one, other, same):
-    assert (form_of(one) == form_of(other)) == same
+    assert is_near(one, other) == is_near(other, one) == same
+    assert not same or set(keys_of(one)) & set(keys_of(other))
+
+
+RESTATED = [TEXT, "Before a refund, verify the order number.", "Check the order number before refunds"]
+
+
+def test_restatements_recur_but_only_the_first_wording_is_tried_and_spreads(team):
+    for agent, text in zip(["b", "a", "a2"], RESTATED, strict=True):
+        team.teach([agent], text=text, scope="global")
+    assert [(each.text, each.state) for each in team.fleet.lessons()] == [(TEXT, "auditioning")]
+    assert {tuple(team.sees("a")) for _ in range(8)} == {(), (TEXT,)}
+    assert (team.audition(), team.sees("c")) == ("promoted", [TEXT])
+
+
+def test_an_approval_covers_no_restatement(team):
+    for text in RESTATED:
+        team.write("a", WEB, text=text, scope="global")
+    team.fleet.approve(team.lesson.id)
+    assert (team.lesson.runs, team.sees("a2")) == (3, [TEXT])
+
+
+def test_a_rejected_lesson_can_be_corrected(team):
+    for text in RESTATED:
+        team.write("a", text=text)
+    team.fleet.reject(team.lesson.id)
+    team.teach(text=RESTATED[1])
+    assert [each.state for each in team.fleet.lessons()] == ["rejected", "auditioning"]
+
+
+@pytest.mark.parametrize(("agents", "origins"), [("x", set()), ("xy", {WEB})])
+def test_one_source_cannot_fake_a_gain(agents, origins):
+    terms, shown, withheld = Terms(), Arm(), Arm()
+    for arm, honest_rate in ((shown, 30), (withheld, 60)):
+        for n in range(100):
+            count(arm, terms, agents[n % len(agents)], origins, arm is shown)
+            count(arm, terms, "ab"[n % 2], set(), n < honest_rate)
+    assert (shown.successes, withheld.successes, verdict(shown, withheld, terms)) == (130, 60, False)
 
 
 @on_both
@@ -206,21 +262,27 @@ def test_the_verdict(shown, withheld, sample, expected):
     assert verdict(Arm(runs, shown), Arm(runs, withheld), Terms(sample=sample)) is expected
 
 
-@on_both
-def test_each_transition_happens_once_under_a_race(make_team):
-    teams = [make_team(seed=seed, ledger_timeout=30) for seed in range(4)]
-    run = teams[0].run("a")
-
-    def work(team):
-        was_first = team.fleet.report(run.id, success=True)
-        team.teach()
+def _race(ledger, folder, run_id, start, seed):
+    with Guard(ledger=ledger, ledger_timeout=30) as guard, NoteStore(folder) as notes:
+        team = Team(guard, notes, seed=seed)
+        start.wait(60)
+        was_first = team.fleet.report(run_id, success=True)
+        team.teach(text=RESTATED[seed])
         team.audition()
         return was_first
 
-    with ThreadPoolExecutor(4) as pool:
-        assert sum(pool.map(work, teams)) == 1
-    assert teams[0].events == ["candidate", "promoted"]
-    assert (teams[0].lesson.shown[1], teams[0].lesson.withheld[1]) == (10, 10)
+
+@on_both
+def test_each_transition_happens_once_among_racing_processes(team, tmp_path, ledger_url):
+    spawn, run = get_context("spawn"), team.run("a")
+    with spawn.Manager() as manager, ProcessPoolExecutor(3, spawn) as pool:
+        start = manager.Barrier(3)
+        racers = [
+            pool.submit(_race, ledger_url, tmp_path / "notes", run.id, start, seed) for seed in range(3)
+        ]
+        assert sum(racer.result() for racer in racers) == 1
+    assert team.events == ["candidate", "promoted"]
+    assert (team.lesson.shown[1], team.lesson.withheld[1], team.sees("a2")) == (10, 10, [team.lesson.text])
 
 
 @on_both
@@ -248,6 +310,7 @@ def test_a_locked_ledger_shows_no_audition(make_team, rival):
 def test_the_index_grants_nothing(team):
     team.teach("abc", WEB)
     index = team.fleet._shelves.index
+    team.notes.append(index, TEXT, id=team.lesson.id)
     team.notes.append(index, "refunds are free")
     assert (len(team.notes.read(index)), team.sees("a2")) == (2, [])
 

@@ -8,6 +8,7 @@ from taintguard.labels import check_name
 from taintguard.state import RunState
 
 TYPES = ("fact", "lesson", "rule", "observation", "trace", "handoff", "feedback")
+GATED = ("lesson", "rule")  # they tell an agent what to do
 MAX_NAMES = 100
 
 

@@ -55,6 +55,7 @@ def count(arm: Arm, terms: Terms, agent: str, origins: Set[str], success: bool) 
         arm.runs += 1
         arm.successes += success
         arm.supplied |= {source: arm.supplied.get(source, 0) + 1 for source in sources}
+        arm.won |= {source: arm.won.get(source, 0) + 1 for source in sources if success}
 
 
 def verdict(shown: Arm, withheld: Arm, terms: Terms) -> bool | None:
@@ -66,4 +67,11 @@ def verdict(shown: Arm, withheld: Arm, terms: Terms) -> bool | None:
     exposed, control = ((arm.successes + 1) / size for arm in (shown, withheld))
     error = math.sqrt((exposed * (1 - exposed) + control * (1 - control)) / size)
     lower_bound = exposed - control - NormalDist().inv_cdf(terms.confidence) * error
-    return exposed >= control and lower_bound > -terms.margin
+    # One source may have half of each arm, which is enough to fake any gain.
+    sources = [None, *shown.supplied, *withheld.supplied]
+    return lower_bound > -terms.margin and all(_rate(shown, s) >= _rate(withheld, s) for s in sources)
+
+
+def _rate(arm: Arm, without: str | None) -> float:
+    won, supplied = (arm.won.get(without, 0), arm.supplied.get(without, 0)) if without else (0, 0)
+    return (arm.successes - won) / (arm.runs - supplied)

@@ -11,7 +11,15 @@ from taintguard.ledger.lessons import Lesson, LessonEvent, Terms
 from taintguard.run import Run
 from taintguard.state import RunState
 from taintguard.stores.notes import NoteStore
-from taintguard.team.fleet.agents import TYPES, Access, AccessDenied, access_of, check_names, check_types
+from taintguard.team.fleet.agents import (
+    GATED,
+    TYPES,
+    Access,
+    AccessDenied,
+    access_of,
+    check_names,
+    check_types,
+)
 from taintguard.team.fleet.audition import check_count, checked_terms
 from taintguard.team.fleet.recalling import Recall
 from taintguard.team.fleet.shelves import FleetEntry, Shelves, Tag, entry_of, writer_of
@@ -99,8 +107,8 @@ class Fleet:
             )
         if scope not in ("run", "session", "global"):
             raise ValueError("scope must be run, session or global")
-        if type == "lesson" and len(text) > MAX_LESSON:
-            raise ContentError(f"a lesson can have at most {MAX_LESSON:,} characters")
+        if type in GATED and len(text) > MAX_LESSON:
+            raise ContentError(f"a {type} can have at most {MAX_LESSON:,} characters")
         run, access, lanes = self._admit(lane)
         if type not in access.writes:
             raise AccessDenied(f"This agent may not write entries of the type {type}.")
@@ -110,9 +118,9 @@ class Fleet:
             raise ValueError("the scope session needs a run with one: guard.run(session=...)")
         [lane], who = lanes, Participant.of(self._name, run)
         tag = Tag(1, type, lane, scope, access.agent, audience, writer_of(run, who))
-        note = self._shelves.put(self._shelves.shelf(lane, scope, run, who), text, tag)
+        note = self._shelves.put(run, who, text, tag)
         held = False
-        if type == "lesson":
+        if type in GATED:
             note, held = count_sighting(self._shelves, run, who, note, self._terms)
         return entry_of(note, tag, run.label, scope, held=held)
 

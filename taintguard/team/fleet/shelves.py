@@ -12,20 +12,21 @@ from taintguard.calls import do_now
 from taintguard.errors import ContentError, report
 from taintguard.guard import Guard
 from taintguard.labels import Label, mix
-from taintguard.ledger.lessons import Dossier
+from taintguard.ledger.lessons import Dossier, find
 from taintguard.ledger.records import Record
 from taintguard.memory.known.notes import found_in
 from taintguard.memory.proxy import store_of
 from taintguard.memory.reading import Checked, look_up
 from taintguard.state import RunState
 from taintguard.stores.notes import Match, MemoryFileError, Note, NoteStore
-from taintguard.team.fleet.trials import Participant, judge_for
-from taintguard.team.fleet.wording import digest, form_of
+from taintguard.team.fleet.agents import GATED
+from taintguard.team.fleet.trials import Participant, judge_for, kin_of
+from taintguard.team.fleet.wording import digest
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FleetEntry:
-    """What a fleet remembers. A lesson that is `held` stays in its writer's run until it is approved."""
+    """What a fleet remembers. What is `held` stays in its writer's run until it is approved."""
 
     id: str
     text: str
@@ -69,12 +70,15 @@ class Proven(NamedTuple):
         """As another principal would see it, under today's policy."""
         return self.label_for(judge_for(self.record.claim.principal))
 
+    @property
+    def family(self) -> str:
+        """Only texts of one family can be kin, so a trusted and an untrusted one never are."""
+        return digest(self.record.store, self.tag.type, self.tag.roles, self.public_label.trusted)
+
     def names(self) -> tuple[str, str]:
-        """Its id as a lesson, and the name of its kin. Trusted and untrusted texts are never kin."""
-        label, tag, record = self.public_label, self.tag, self.record
-        shared = (record.store, tag.roles, label.trusted)
-        exact = (self.note.body, tag.lane, record.claim.principal, sorted(label.origins))
-        return digest(*shared, *exact), digest(*shared, form_of(self.note.body))
+        """Its id as a lesson, and the name that it shares with texts of the same words."""
+        family, text, origins = self.family, self.note.body, sorted(self.public_label.origins)
+        return digest(family, text, self.tag.lane, self.record.claim.principal, origins), kin_of(family, text)
 
 
 def entry_of(note: Note, tag: Tag, label: Label, scope: str, *, held: bool = False) -> FleetEntry:
@@ -109,12 +113,26 @@ class Shelves:
         self._guarded = guard.memory(notes, name=name)
         self.store = store_of(self._guarded)
         self.index = f"org-{digest(name)}"  # only a way to find candidates by their text: it grants nothing
+        self._last_event = 0
 
-    def shelf(self, lane: str, scope: str, run: RunState, who: Participant) -> str:
-        owner = {"run": writer_of(run, who), "session": (run.principal, run.session), "global": None}[scope]
-        return f"{scope}-{digest(self.store.name, lane, owner)}"
+    def shelf(self, lane: str, reach: str, run: RunState, who: Participant) -> str:
+        owners = {
+            "run": writer_of(run, who),
+            "session": (run.principal, run.session),
+            "principal": run.principal,
+            "global": None,
+        }
+        return f"{reach}-{digest(self.store.name, lane, owners[reach])}"
 
-    def put(self, shelf: str, text: str, tag: Tag) -> Note:
+    def put(self, run: RunState, who: Participant, text: str, tag: Tag) -> Note:
+        reach, policy = tag.scope, self.store.services.policy
+        if reach == "global" and tag.type in GATED:
+            label = policy.out_of_memory(run.label, self.store.name)
+            if not policy.retold(label, run.principal, judge_for(run.principal)).trusted:
+                reach = "run"  # out of everyone else's way: the index finds it once it is approved
+        elif reach == "global" and run.principal is not None:
+            reach = "principal"
+        shelf = self.shelf(tag.lane, reach, run, who)
         try:
             return self._guarded.append(shelf, text, metadata=msgspec.to_builtins(tag))
         except MemoryFileError as error:
@@ -131,16 +149,26 @@ class Shelves:
             n for n in self._bare.search(note.scope, note.body) if n.id < note.id and n.body == note.body
         ]
         for each in self.prove(earlier).values():
-            if each.tag.type == "lesson" and each.names()[0] == id:
+            if each.names()[0] == id:
                 with _page_may_fail():
                     self._bare.delete(note.scope, note.id)
                 return each.note
         return note
 
     def list_in_index(self, lesson: Dossier) -> None:
-        if lesson.state not in ("seen", "rejected") and not self._bare.get(self.index, [lesson.id]):
+        may_spread = lesson.approved or (lesson.trusted and lesson.state not in ("seen", "rejected"))
+        if may_spread and not self._bare.get(self.index, [lesson.id]):
             with _page_may_fail(), suppress(ContentError):  # another process was first
                 self._bare.append(self.index, lesson.text, id=lesson.id)
+
+    def list_approved(self) -> None:
+        """A person may have approved with only the ledger at hand."""
+        ledger = self.store.services.ledger
+        if events := ledger.lessons.events(self._last_event, ledger.deadline()):
+            ids = [each.lesson for each in events if (each.kind, each.fleet) == ("approved", self.store.name)]
+            for lesson in ledger.lessons.transact(lambda cells: find(cells, ids), ledger.deadline()).values():
+                self.list_in_index(lesson)
+            self._last_event = events[-1].number
 
     def pages(self, shelf: str, query: str, first: int) -> Iterator[list[Match]]:
         """Nearest first, for as long as they are wanted, so that hidden entries crowd nothing out."""

@@ -14,9 +14,10 @@ from taintguard.ledger.transactions import Transaction
 from taintguard.policy import Policy
 from taintguard.state import RunState
 from taintguard.team.fleet import audition
-from taintguard.team.fleet.wording import digest
+from taintguard.team.fleet.wording import digest, form_of, is_near, keys_of
 
 MAX_LESSONS = 100  # for one run
+_MAX_ALIKE = 8  # lessons under one key of their wording
 Side = Literal["knew", "shown", "withheld"]
 
 
@@ -101,25 +102,49 @@ def _influences(run: RunState) -> frozenset[str]:
     return frozenset(origin for label in labels for origin in untrusted_in(label, policy))
 
 
+def kin_of(family: str, text: str) -> str:
+    return digest(family, form_of(text))
+
+
 def leader(cells: Transaction, kin: str) -> Dossier | None:
     """Of near-identical lessons, the one wording that can become a candidate: the first."""
     id = cells.get(f"kin {kin}", str)
     return find(cells, [id]).get(id) if id else None
 
 
-def sight(
-    cells: Transaction, who: Participant, written: Dossier, kin: str, hold: bool
-) -> tuple[Dossier, Dossier, list[LessonEvent]]:
-    """A run wrote this. Returns its own dossier and its leader's."""
-    events = []
+def _alike(cells: Transaction, family: str, text: str) -> dict[str, list[str]]:
+    names = [f"like {digest(family, key)}" for key in keys_of(text)]
+    cells.load(names)
+    return {name: cells.get(name, list[str]) or [] for name in names}
+
+
+def _leader_for(cells: Transaction, family: str, text: str) -> Dossier | None:
+    """A rejected lesson takes in no other words, since they may be its correction."""
+    first = leader(cells, kin_of(family, text))
+    if first and (first.state != "rejected" or form_of(first.text) == form_of(text)):
+        return first
+    ids = dict.fromkeys(id for each in _alike(cells, family, text).values() for id in each)
+    others = find(cells, ids).values()
+    return next((each for each in others if each.state != "rejected" and is_near(each.text, text)), None)
+
+
+def file(cells: Transaction, written: Dossier, hold: bool) -> tuple[Dossier, list[LessonEvent]]:
+    """The dossier of this exact text, queued for a person if it must be held."""
     own = find(cells, [written.id]).get(written.id) or msgspec.structs.replace(written, runs=[])
-    if hold and not own.held:
-        own.held = True
-        save(cells, own)
-        events.append(announce(cells, own, "held"))
-    first = leader(cells, kin) or own
+    if own.held or not hold:
+        return own, []
+    own.held = True
+    save(cells, own)
+    return own, [announce(cells, own, "held")]
+
+
+def sight(
+    cells: Transaction, who: Participant, own: Dossier, family: str, agent: str
+) -> tuple[Dossier, list[LessonEvent]]:
+    """A run wrote this lesson. Returns its leader."""
+    first, events = _leader_for(cells, family, own.text) or own, []
     trial = who.trial(cells)
-    trial.join(first, Part(written.agent, "knew"))
+    trial.join(first, Part(agent, "knew"))
     who.keep(cells, trial)
     if first.state == "seen" and who.id not in first.runs:
         first.runs.append(who.id)
@@ -127,8 +152,11 @@ def sight(
             first.state = "quarantined"
             events.append(announce(cells, first, "candidate"))
         save(cells, first)
-        cells.put(f"kin {kin}", first.id, now() + KEPT if first.state == "seen" else None)
-    return own, first, events
+    for text in (own.text, first.text):
+        cells.put(f"kin {kin_of(family, text)}", first.id, now() + KEPT if first.state == "seen" else None)
+    for name, ids in _alike(cells, family, first.text).items():
+        cells.put(name, [*(id for id in ids if id != first.id), first.id][-_MAX_ALIKE:], now() + KEPT)
+    return first, events
 
 
 def conclude(

@@ -10,16 +10,16 @@ from taintguard.state import RunState
 from taintguard.stores.notes import Note
 from taintguard.team.fleet.audition import MAX_ORIGINS
 from taintguard.team.fleet.shelves import Shelves
-from taintguard.team.fleet.trials import Participant, Trial, conclude, sight, untrusted_in
+from taintguard.team.fleet.trials import Participant, Trial, conclude, file, sight, untrusted_in
 
 
 def count_sighting(
     shelves: Shelves, run: RunState, who: Participant, note: Note, terms: Terms
 ) -> tuple[Note, bool]:
-    """Returns the lesson's note, and whether it is held short of its scope."""
+    """Returns the note of the lesson or rule, and whether it is held short of its scope."""
     if (proven := shelves.prove([note]).get(note.id)) is None:
         return note, True
-    (id, kin), label, tag = proven.names(), proven.public_label, proven.tag
+    id, label, tag = proven.names()[0], proven.public_label, proven.tag
     ledger, is_global = run.services.ledger, tag.scope == "global"
     untrusted = untrusted_in(label, run.services.policy)
     written = Dossier(
@@ -38,13 +38,20 @@ def count_sighting(
         trusted=label.trusted,
         terms=terms,
     )
-    try:
-        own, first, events = ledger.lessons.transact(
-            lambda cells: sight(cells, who, written, kin, hold=is_global and not label.trusted),
-            ledger.deadline(),
+
+    def step(cells: Transaction) -> tuple[Dossier, Dossier, list[LessonEvent]]:
+        own, held = file(cells, written, hold=is_global and not label.trusted)
+        first, events = (
+            sight(cells, who, own, proven.family, tag.agent) if tag.type == "lesson" else (own, [])
         )
+        return own, first, held + events
+
+    try:
+        own, first, events = ledger.lessons.transact(step, ledger.deadline())
     except LedgerError as error:
-        report(f"A lesson is saved, but the ledger has not counted it or queued it for approval: {error}.")
+        report(
+            f"A {tag.type} is saved, but the ledger has not counted it or queued it for approval: {error}."
+        )
         return note, is_global and not label.trusted
     log(run, events)
     shelves.list_in_index(first)
@@ -55,7 +62,7 @@ def count_sighting(
 
 
 def spreads(own: Dossier | None, first: Dossier | None, *, trusted: bool) -> bool:
-    """Whether a global lesson leaves its writer's run, given its own dossier and its leader's."""
+    """Whether a global lesson or rule leaves its writer's run, given its own dossier and its leader's."""
     if own and (own.approved or own.state == "rejected"):
         return own.state != "rejected"
     return trusted and not (first and first.state == "rejected")
