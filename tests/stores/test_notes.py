@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from taintguard.errors import ContentError, StoreError
+from taintguard.errors import ContentError, GuardWarning, StoreError
 from taintguard.stores import MemoryFileError, NoteStore
 from taintguard.stores.markdown import inert
 
@@ -58,6 +59,16 @@ def test_only_a_derived_description_follows_the_body(store):
     store.update("a", derived.id, description="Mine")
     assert store.update("a", derived.id, body="Newer").description == "Mine"
     assert store.search("a", "word") == []
+
+
+def test_an_empty_description_is_derived_again(store):
+    note = store.append("a", "One", description="Mine")
+    with pytest.raises(ContentError, match="body"):
+        store.update("a", note.id, description="")
+    assert store.update("a", note.id, body="One", description="").description == "One"
+    assert store.update("a", note.id, body="Two").description == "Two"
+    assert store.search("a", "mine") == []
+    assert store.append("a", "Three", description="").description == "Three"
 
 
 def test_an_unknown_id_changes_nothing(store):
@@ -138,21 +149,23 @@ def test_a_linked_folder_is_not_followed_and_the_note_is_safe(store, tmp_path):
 
 
 def test_no_note_forges_the_page(store):
-    text = "x\n# Heading\r- <script>![a](https://a.example)\u202e"
+    text = "x\n# Heading\r- `<script>![a](https://a.example)\u202e"
     store.append(text, text, name=text, description=text)
     page = store.memory_file(text).read_text(encoding="utf-8")
     assert [line[:1] for line in page.splitlines()] == ["#", "", "E", "", "-"]
-    assert not any(active in page for active in ["<script>", "![a]", "https://", "\u202e"])
+    outside_code = re.sub(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)", "", page)
+    assert not set(outside_code) & set("<[/`")
+    assert "\u202e" not in page
 
 
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        ("- a", r"\- a"),
-        ("1. a", r"1\. a"),
-        ("www.a.b", r"www\.a.b"),
-        ("a\n", r"a\\n"),
-        ("a" * 9, "a" * 8 + "…"),
+        ("a@b.c", "`a@b.c`"),
+        ("`a``", "``` `a`` ```"),
+        ("", "`  `"),
+        ("a\n", r"`a\n`"),
+        ("a" * 9, "`aaaaaaaa…`"),
     ],
 )
 def test_inert_text(text, shown):
@@ -173,6 +186,31 @@ with NoteStore(sys.argv[1]) as store:
     assert "Only the latest 50" in page
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_writer_loses_no_note_and_its_draft_is_removed(root):
+    script = """import os, signal, sys
+from taintguard.stores import NoteStore
+store = NoteStore(sys.argv[1])
+store.append("a", "One")
+os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+store.append("a", "Two")"""
+    assert subprocess.run([sys.executable, "-c", script, root], check=False).returncode == -9
+    with NoteStore(root) as store:
+        assert bodies(store.read("a")) == ["One", "Two"]
+        store.clear("a")
+        assert os.listdir(store.memory_file("a").parent) == ["MEMORY.md"]
+
+
+def test_one_failed_page_stops_no_other_from_being_rebuilt(store):
+    for scope in "abc":
+        store.append(scope, "One")
+        store.memory_file(scope).unlink()
+    store.memory_file("b").mkdir()
+    with pytest.raises(MemoryFileError):
+        store.rebuild()
+    assert [store.memory_file(scope).is_file() for scope in "abc"] == [True, False, True]
+
+
 def test_keyword_search(store):
     store.append("a", "Rotated the credentials")
     store.append("a", "The café is closing", name="Lunch")
@@ -181,10 +219,24 @@ def test_keyword_search(store):
     assert bodies(store.search("a", "auth token")) == ["Rotated the credentials"]
     assert bodies(store.search("a", "ROTATING")) == ["Rotated the credentials"]
     assert bodies(store.search("a", "lunch cafe closes")) == ["The café is closing"]
-    assert bodies(store.search("a", "the", limit=1)) == ["The café is closing"]
+    assert bodies(store.search("a", "the", limit=1)) == ["Rotated the credentials"]
     assert bodies(store.search("a", "会議")) == ["東京の会議"]
     for query in ["rotate cafe", "rotate OR cafe", "rot*", '"', "", "terms:the", "NEAR(the cafe)"]:
         assert store.search("a", query) == []
+
+
+def test_keyword_search_puts_the_best_first(store, monkeypatch):
+    monkeypatch.setattr("taintguard.stores.notes.lexical._SAMPLE", 3)
+    best = ["refund policy", "The refund policy", "Lunch, parking, the refund policy and other business"]
+    for body in [*best, "The refund policy", "The refund policy"]:
+        store.append("a", body)
+    assert bodies(store.search("a", "refund policy", limit=2)) == best[:2]  # the identical, however old
+    for _ in range(3):
+        store.append("a", "Policy to reimburse travel")
+    assert bodies(store.search("a", "policies refunds", limit=1)) == [best[1]]  # not crowded out by synonyms
+    found = store.search("a", "policies refunds")
+    assert bodies(found)[:4] == [best[0], *[best[1]] * 3]
+    assert found[1].created_at > found[2].created_at
 
 
 def test_nearest_by_words(store):
@@ -205,16 +257,32 @@ def test_nearest_finds_an_old_note_of_common_words(store, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", ["metadata = 'hush'", "metadata = '[]'", "created_at = 'hush'", "body = x'00'", "sources = '1'"]
+    "damage", ["metadata = 'hush'", "metadata = '[]'", "created_at = 'hush'", "name = x'00'", "sources = '1'"]
 )
-def test_a_damaged_row_is_an_error_without_content(store, root, damage):
-    note = store.append("a", "One")
-    edit(root, f"UPDATE notes SET {damage}")
-    with pytest.raises(StoreError, match="damaged") as caught:
-        store.read("a")
-    assert "hush" not in str(caught.value)
-    store.delete("a", note.id)
-    assert store.read("a") == []
+def test_a_damaged_note_is_reported_and_hides_no_other(store, root, damage):
+    bad, good = store.append("a", "Note one"), store.append("a", "Note two")
+    edit(root, f"UPDATE notes SET {damage} WHERE body = 'Note one'")
+    for read in [
+        lambda: store.read("a", limit=1),
+        lambda: store.headers("a"),
+        lambda: store.get("a", [bad.id, good.id]),
+        lambda: store.search("a", "note"),
+        lambda: [match.note for match in store.nearest("a", "note")],
+        lambda: [store.update("a", good.id, name="Writes the page")],
+    ]:
+        with pytest.warns(GuardWarning, match=f"{bad.id} is damaged") as caught:
+            assert [note.id for note in read()] == [good.id]
+        assert "hush" not in str(caught[0].message)
+    with pytest.raises(StoreError, match="damaged"):
+        store.update("a", bad.id, body="Mended")
+    store.delete("a", bad.id)
+    assert bodies(store.read("a")) == ["Note two"]
+
+
+def test_bytes_that_are_no_text_stop_no_search(store, root):
+    store.append("a", "Note")
+    edit(root, "UPDATE notes SET body = CAST(x'4eff' AS TEXT), terms = CAST(terms AS BLOB)")
+    assert bodies(store.search("a", "note")) == ["N\ufffd"]
 
 
 def test_format_1_opens_and_a_newer_one_is_refused(root):
