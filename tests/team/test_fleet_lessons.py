@@ -8,6 +8,7 @@ from multiprocessing import get_context
 import pytest
 
 from taintguard import Guard, GuardError, GuardWarning, LedgerError
+from taintguard.admin import Admin
 from taintguard.cli import main
 from taintguard.ledger.lessons import Arm, Terms
 from taintguard.stores import NoteStore
@@ -198,6 +199,17 @@ def test_approval_widens_one_text_and_keeps_its_label(team):
     with team.run("c") as run:
         assert team.texts() == [TEXT]
     assert not run.label.trusted
+
+
+def test_a_revocation_outweighs_an_approval_and_an_audition(team):
+    team.teach("abc", WEB, scope="global")
+    team.fleet.approve(team.lesson.id)
+    team.tickets(2, ["a", "a2"])
+    assert team.audition() == "promoted"
+    revocation = Admin(team.guard).revoke(origin=WEB)
+    assert team.sees("a2") == team.sees("c") == []
+    Admin(team.guard).undo(revocation.id)
+    assert team.sees("a2") == team.sees("c") == [TEXT]
 
 
 def test_an_untrusted_look_alike_leaves_a_trusted_lesson_alone(team):

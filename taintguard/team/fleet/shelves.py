@@ -11,7 +11,7 @@ import msgspec
 from taintguard.calls import do_now
 from taintguard.errors import ContentError, report
 from taintguard.guard import Guard
-from taintguard.labels import Label, mix
+from taintguard.labels import REVOKED, Label, mix
 from taintguard.ledger.lessons import Dossier, find
 from taintguard.ledger.records import Record
 from taintguard.memory.known.notes import found_in
@@ -64,6 +64,12 @@ class Proven(NamedTuple):
 
     def label_for(self, principal: str | None) -> Label:
         return mix(item.label_for(principal) for item in self.items)
+
+    @property
+    def is_revoked(self) -> bool:
+        return any(
+            item.marks or REVOKED in record.claim.origins for item in self.items for record in item.records
+        )
 
     @property
     def public_label(self) -> Label:
@@ -197,7 +203,8 @@ class Shelves:
                     proven[note.id] = Proven(note, tag, items)
         if len(proven) < len(notes):
             report(f"Entries in {self.store.shown_name} with no sound record or a newer format are withheld.")
-        return proven
+        # Neither an approval nor an audition outweighs a revocation.
+        return {id: each for id, each in proven.items() if not each.is_revoked}
 
     def originals(self, lessons: Sequence[Dossier]) -> dict[str, Proven]:
         """By lesson: its very note, if that is approved or, at this moment, trusted."""
