@@ -59,7 +59,9 @@ def send(run: RunState, message: object) -> Carrier:
         span.set_label(sent.claim.label)
         cells = {_name(reference, content): Cell(msgspec.json.encode(sent), now() + LIFETIME)}
         ledger.messages.change(cells, lambda _: cells, deadline)
-    run.log("send", {"message": sent.id, "trusted": sent.claim.trusted}, values, at)
+    run.log(
+        "send", {"message": sent.id, "trusted": sent.claim.trusted}, values, at, origins=claim.value_origins
+    )
     return Carrier(reference)
 
 
@@ -80,18 +82,20 @@ def look_up(services: Services, message: object, carrier: Mapping[str, Any] | No
 
 def take_in(run: RunState, arrival: Arrival) -> None:
     sent = arrival.sent
-    run.log("receive", {"message": sent and sent.id, "sender": sent and sent.run})
+    details = {"message": sent and sent.id, "sender": sent and sent.run}
     policy = run.services.policy_file.refresh()
     with run.services.telemetry.own_span("receive_message") as span:
         if sent is None:
             span.set_label(UNKNOWN_LABEL)
             run.recall_unknown(arrival.message, context.running_calls())
+            run.log("receive", details, origins=UNKNOWN_LABEL.origins)
             report(f"A message counts as unknown: {arrival.fault}.")
             return
         label = policy.retold(sent.claim.label, sent.claim.principal, run.principal)
         author = Author(sent.run, sent.at or now(), linked=sent.at is not None)
         run.descent.read_from([author])
         run.recall(Restored(Leaves(arrival.leaves), [sent.claim], [author]), label, context.running_calls())
+        run.log("receive", details, origins=label.origins, authors=[author])
         span.set_label(label)
         if sent.span:
             span.link(sent.span, label)

@@ -3,15 +3,17 @@
 import json
 import re
 import time
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 from taintguard.errors import ContentError, LedgerError, report
 from taintguard.ledger.counters import Amounts, Counter
 from taintguard.ledger.records import now
+from taintguard.ledger.trails import MAX_GROUNDS, Ground
 from taintguard.policy import Decision, Policy
 from taintguard.policy.decision import Finding, Meter, Question
 from taintguard.policy.evidence import Failure
@@ -46,6 +48,7 @@ class Hearing:
         self._began = time.perf_counter()
         self._witness = Witness(services, policy, run, tool)
         self._assessment = policy.assess(tool, args, self._witness, run.callers)
+        self._texts = [value for value in islice(args.values(), _MAX_SURVEYED) if type(value) is str]
         self._counters = _counters(run, self._assessment.charges)
         self._survey = _survey(services, run, args) if policy.observes or not policy.hash else None
         # What cannot be counted blocks, until `weigh` has counted it.
@@ -84,8 +87,18 @@ class Hearing:
     def findings(self) -> list[Finding]:
         return self._assessment.open_findings(self._used, self._approved)
 
+    def _grounds(self, findings: list[Finding]) -> Iterator[Ground]:
+        """What failed or, if nothing did, the values that rules traced."""
+        traced = self._witness.values
+        if not findings:
+            yield from (Ground(value, provenance.origins) for value, provenance in traced.items())
+        for _, failure, _, _ in findings:
+            yield from (Ground(value, traced[value].origins) for value in failure.values)
+            if not failure.values and (failure.origins or failure.is_influence):
+                yield Ground(None, failure.origins, failure.is_influence)
+
     def conclude(self, span: Span) -> Decision:
-        decision = self._assessment.decision(self.findings())
+        decision = self._assessment.decision(findings := self.findings())
         details: dict[str, Any] = {
             "tool": decision.tool,
             "verdict": decision.verdict,
@@ -97,7 +110,8 @@ class Hearing:
             details |= {"would_be": decision.would_be, "observed": decision.observed}
         if self._survey is not None:
             details["arguments"] = self._survey
-        event = self._run.log("decision", details, self._witness.values)
+        grounds = [*islice(self._grounds(findings), MAX_GROUNDS)]
+        event = self._run.log("decision", details, {*self._witness.values, *self._texts}, grounds=grounds)
         decision = replace(decision, id=event.id)
         listed = decision.tool if decision.tool in self._policy.tools else None  # a model can make up others
         seconds = time.perf_counter() - self._began

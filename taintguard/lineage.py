@@ -12,6 +12,9 @@ RUN: Final = "run"
 ORIGIN: Final = "origin"
 VALUE: Final = "value"  # in an item or message that the run wrote
 JUDGED: Final = "judged"  # a value in a call
+AGENT: Final = "agent"  # of a run, at its start
+SPEAKER: Final = "principal"  # the same
+VERDICT: Final = "verdict"  # of a call that was refused, or would have been
 
 
 class Author(msgspec.Struct, frozen=True, array_like=True):

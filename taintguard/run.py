@@ -50,9 +50,7 @@ class Run:
     def observe(self, content: object, *, origin: str) -> None:
         """The run has read `content`, which came from `origin`. Never take `origin` from content."""
         check_origin(origin)
-        state = self._state
-        state.log("observe", {"origin": origin})
-        state.observe(content, origin, state.services.policy_file.refresh())
+        self._state.observe_step(content, origin)
 
     def origins_of(self, value: object) -> frozenset[str]:
         """The origins in which the run has seen `value`, or any leaf of it. Empty: model-generated.

@@ -16,6 +16,8 @@ from taintguard.state import RunState, Services
 from taintguard.values.content import flatten
 from taintguard.values.shapes import is_collection
 
+_MAX_AUTHORS = 16  # in an event; the events of those name the earlier ones
+
 
 def resume(
     services: Services,
@@ -140,6 +142,12 @@ class SavedRun:
                 self._run.family.run_id = head.counted_as
             for entry in entries:
                 self._replay(entry)
+        if authors := [
+            each.by for each in entries if isinstance(each, Saved) and each.by.run != self._run.id
+        ]:
+            latest = [*{author.run: author for author in authors}.values()][-_MAX_AUTHORS:]
+            origins = self._label_saved.origins if self._label_saved else frozenset()
+            self._run.log("resume", {}, origins=origins, authors=latest)
         self._head, self._is_behind = head, False
 
     def _replay(self, entry: Entry) -> None:
@@ -196,7 +204,7 @@ def take_history(run: RunState, history: Sequence[object] | None, *, is_loaded: 
     if not strange and (is_loaded or history is not None):
         return
     run.absorb(UNKNOWN_LABEL)
-    run.log("observe", {"origin": UNKNOWN})
+    run.log("observe", {"origin": UNKNOWN}, origins=(UNKNOWN,))
     if strange:
         # It may hold the arguments of calls that ran, so no later result may give its values an origin.
         run.family.passes(run.observe(strange, UNKNOWN, run.services.policy))

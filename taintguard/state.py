@@ -1,7 +1,7 @@
 """What a run knows: its label, where it saw each value, and what it has handed to tools."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,8 @@ from taintguard.labels import (
 from taintguard.ledger import Ledger
 from taintguard.ledger.events import MAX_VALUE_LENGTH, Event, Tags
 from taintguard.ledger.records import Claim, new_id, now
-from taintguard.lineage import JUDGED, VALUE
+from taintguard.ledger.trails import Draft, Ground
+from taintguard.lineage import JUDGED, VALUE, Author
 from taintguard.policy import Policy
 from taintguard.policy.model import Caller
 from taintguard.policy.patterns import ToolList
@@ -95,6 +96,7 @@ class RunState:
         self._has_read = False
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
         self._origins: set[str] = set()
+        self._gained: set[str] = set()  # since its last event
         self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
         self.descent: Descent = Descent(
             self.id,
@@ -156,12 +158,29 @@ class RunState:
             return [text for k in self.knowledge for speaker, text in k.requests if speaker == self.principal]
 
     def log(
-        self, kind: str, details: dict[str, Any], values: Iterable[str] = (), written_at: int | None = None
+        self,
+        kind: str,
+        details: dict[str, Any],
+        values: Iterable[str] = (),
+        written_at: int | None = None,
+        *,
+        origins: Collection[str] = (),
+        authors: Sequence[Author] = (),
+        grounds: Sequence[Ground] = (),
     ) -> Event:
-        """`values` were in a call or, with `written_at`, in what the run wrote then."""
+        """`values` were in a call or, with `written_at`, in what the run wrote then. See `Trail` for the rest.
+
+        Log a step once the run has taken in what it read, since the event holds its label.
+        """
         events = self.services.ledger.events
         values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]
-        event = Event(self.id, events.numbered(next(self._event_numbers)), now(), kind, details, values)
+        with self.family.lock:
+            marks, gained, self._gained = self.descent.marks(), self._gained, set()
+            label = self._trusted and not marks, self._internal or UNKNOWN in marks
+            number, at = events.numbered(next(self._event_numbers)), self.family.now()
+        label_of = self.services.policy.label_of
+        draft = Draft(*label, gained, marks, label_of, origins, authors, grounds, written_at)
+        event = Event(self.id, number, at, kind, details, values, None, draft)
         events.add(event)
         if values:
             events.add(Tags(VALUE if written_at else JUDGED, values, event, written_at or event.at))
@@ -172,6 +191,7 @@ class RunState:
         if label := self.label_for(other):
             other.descent.inherit(self.descent)
             other.absorb(label)
+            other.log("inherit", {}, origins=label.origins, authors=[self.descent.author()])
 
     def note(self, entry: Entry) -> None:
         self.family.note(entry, self.knowledge[-1])
@@ -226,6 +246,7 @@ class RunState:
         if (trusted, internal) != (self._trusted, self._internal) or not label.origins <= self._origins:
             self._trusted, self._internal, self._label = trusted, internal, None
             self.descent.gains(label.origins)
+            self._gained |= label.origins - self._origins
             self._origins |= label.origins
         self._has_read = True
 
@@ -259,6 +280,13 @@ class RunState:
             if kind_of(origin) == USER:
                 self.note(Said(self.principal, Leaves(leaves), self.descent.author()))
         return leaves
+
+    def observe_step(self, content: object, origin: str) -> None:
+        """As `observe`, with an event of its own."""
+        try:
+            self.observe(content, origin, self.services.policy_file.refresh())
+        finally:
+            self.log("observe", {"origin": origin}, origins=(origin,))
 
     def recall_unknown(self, content: object, calls: Set[object]) -> None:
         """Memory returned this with no proof of origin."""

@@ -47,7 +47,7 @@ class ToolCall:
         if self._entry.origin and services.redactor.redact(name) != name:
             self._origin = kind_of(self._origin)  # an argument's secret must not live on as a name
         self._own_log = 1 + secrets.randbits(52)  # unlike those of any other process that saves this run
-        self._told: set[str] = set()
+        self._told: dict[str, set[str]] = {}  # by run, the origins that its events name
         self._is_entered = False
         self._name_in_reads = object()  # not `self`, which would tie the run's memory into a cycle
         self.passes([*passed.values(), *passed])
@@ -71,16 +71,17 @@ class ToolCall:
 
     def took(self, result: object, reader: RunState, *, failed: bool = False) -> None:
         """`reader` has seen one result: a return value, a yielded item or an exception."""
-        if reader.id not in self._told:
-            self._told.add(reader.id)
-            reader.log("result", {"tool": self._tool, "origin": self._origin})
+        origins = {self._origin}
         scope = Scope(reader, None, self._name_in_reads)  # a result may hold a wrapped store
         try:
-            self._take(result, reader, failed)
+            self._take(result, reader, failed, origins)
         finally:
             scope.leave()
+            if not origins <= (told := self._told.setdefault(reader.id, set())):
+                told |= origins
+                reader.log("result", {"tool": self._tool, "origin": self._origin}, origins=origins)
 
-    def _take(self, result: object, reader: RunState, failed: bool) -> None:
+    def _take(self, result: object, reader: RunState, failed: bool, origins: set[str]) -> None:
         policy, entry = self._policy, self._entry
         if (leaves := reader.read(result, self._origin, policy)) is None:
             return
@@ -91,6 +92,7 @@ class ToolCall:
         astray = self._untrusted_fields_astray(shares)
         for share in shares:
             if share.taken or not share.is_complete:
+                origins.add(share.field.origin)
                 reader.descent.meet(share.field.origin)
                 reader.absorb(policy.label_of(share.field.origin))
         if shares:

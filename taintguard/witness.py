@@ -48,7 +48,7 @@ class Witness:
         self._run = run
         self._tool = tool
         self.influenced = run.influenced
-        self.values: list[str] = []
+        self.values: dict[str, Provenance] = {}
         self.faults: list[str] = []
 
     @property
@@ -56,8 +56,8 @@ class Witness:
         return self._run.label
 
     def trace(self, value: str) -> Provenance:
-        self.values.append(value)
-        return self._run.trace(value)
+        provenance = self.values[value] = self._run.trace(value)
+        return provenance
 
     def proven_as(self, kind: str, value: str) -> frozenset[str]:
         return (

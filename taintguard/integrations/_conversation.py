@@ -104,8 +104,7 @@ class Conversation:
         self.saw([message])
 
     def observe(self, content: object, origin: str = UNKNOWN) -> None:
-        self._run.log("observe", {"origin": origin})
-        self._run.observe(content, origin, self._services.policy_file.refresh())
+        self._run.observe_step(content, origin)
 
     def saw(self, messages: Sequence[object]) -> None:
         """The model or the application wrote these, or they hold results that the run has taken in."""

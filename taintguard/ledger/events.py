@@ -16,7 +16,8 @@ import msgspec
 from taintguard.errors import GuardWarning, LedgerError, report
 from taintguard.ledger.backend import EventRow
 from taintguard.ledger.keys import Key, Keyring
-from taintguard.lineage import JUDGED, VALUE, Link
+from taintguard.ledger.trails import Draft, Trail
+from taintguard.lineage import AGENT, JUDGED, SPEAKER, VALUE, VERDICT, Link
 from taintguard.values.forms import read_form
 
 VERSION = 1
@@ -35,6 +36,8 @@ class Event(NamedTuple):
     kind: str
     details: dict[str, Any]
     values: Sequence[str] = ()  # kept only as keyed hashes, in details["values"]
+    trail: Trail | None = None  # events of earlier versions have none
+    draft: Draft | None = None  # of its trail; never stored
 
     @property
     def id(self) -> str:
@@ -57,8 +60,28 @@ class Tags(NamedTuple):
 Queued = Event | Tags | list[Link]
 
 
+def finished(event: Event, key: Key) -> Event:
+    return event._replace(trail=event.draft.finished(key), draft=None) if event.draft else event
+
+
+def verdict_tag(decision: Event) -> str | None:
+    verdict: str = decision.details["verdict"]
+    return verdict if verdict != "allow" else "observed" if "would_be" in decision.details else None
+
+
+def tags_of(event: Event) -> Iterator[Link]:
+    """Those that follow from its details."""
+    run = event.run_id
+    if event.trail and event.kind == "start":
+        for kind in (AGENT, SPEAKER):
+            if name := event.details[kind]:
+                yield Link(kind, name, event.number, run, int(run[:14], 16))  # so that they sort as ids do
+    elif event.trail and event.kind == "decision" and (tag := verdict_tag(event)):
+        yield Link(VERDICT, tag, event.number, run, event.at)
+
+
 def seal(event: Event, key: Key) -> EventRow:
-    details = event.details
+    details = {**event.details, "trail": event.trail} if event.trail else event.details
     if event.values:
         details = {**details, "values": sorted({key.value_hash(read_form(value)) for value in event.values})}
     sealed = key.seal(msgspec.json.encode(details), _context(event))
@@ -69,7 +92,9 @@ def unseal(row: EventRow, keys: Keyring) -> Event | None:
     key = keys.sealer(row.key_id)
     if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row))):
         return None
-    return Event(row.run_id, row.number, row.at, row.kind, msgspec.json.decode(data))
+    details = msgspec.json.decode(data)
+    trail = msgspec.convert(details.pop("trail"), Trail) if "trail" in details else None
+    return Event(row.run_id, row.number, row.at, row.kind, details, trail=trail)
 
 
 def _context(event: Event | EventRow) -> bytes:
@@ -79,8 +104,11 @@ def _context(event: Event | EventRow) -> bytes:
 class EventQueue:
     """Takes events without waiting. A thread writes them within a second, and exits when there are none."""
 
-    def __init__(self, write: Callable[[Sequence[Queued]], None]) -> None:
+    def __init__(
+        self, write: Callable[[Sequence[Queued]], None], settle: Callable[[], None] = lambda: None
+    ) -> None:
         self._write = write
+        self._settle = settle  # once all that was waiting is written
         self._closed = False
         self._branch = 0
         self._reset()
@@ -126,6 +154,7 @@ class EventQueue:
                     self._waiting.extendleft(reversed(batch))
                     report(f"Events could not be written to the ledger: {error}.")
                     return
+            self._settle()
 
     def close(self) -> None:
         with self._lock:

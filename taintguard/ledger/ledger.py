@@ -25,6 +25,7 @@ from taintguard.ledger.records import UNKEYED, Item, Record
 from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
 from taintguard.ledger.sqlite import SqliteBackend
+from taintguard.ledger.tallies import Tallies
 from taintguard.lineage import Link
 from taintguard.telemetry.metrics import Metrics
 
@@ -48,7 +49,9 @@ class Ledger:
         self._timeout = timeout
         self.links = Links(backend, keys, timeout)
         self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
-        self.events = EventQueue(partial(_write_events, backend, keys, self.links, timeout))
+        self.tallies = Tallies(Cells(backend, keys, "tally"), lambda: time.monotonic() + timeout)
+        write = partial(_write_events, backend, keys, self.links, self.tallies, timeout)
+        self.events = EventQueue(write, self.tallies.save)
         self.counters = Counters(Cells(backend, keys, "counter"))
         self.approvals = Approvals(Cells(backend, keys, "approval"))
         self.pauses = Pauses(Cells(backend, keys, "pause"))
@@ -193,11 +196,14 @@ def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Ke
 
 
 def _write_events(
-    backend: Backend, keys: Keyring, links: Links, timeout: float, batch: Sequence[Queued]
+    backend: Backend, keys: Keyring, links: Links, tallies: Tallies, timeout: float, batch: Sequence[Queued]
 ) -> None:
-    rows = [events.seal(each, keys.writing) for each in batch if isinstance(each, Event)]
+    key = keys.writing
+    steps = [events.finished(each, key) for each in batch if isinstance(each, Event)]
+    rows = [events.seal(each, key) for each in steps]
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
-    also = links.statements(chain.from_iterable(others))
+    also = links.statements(chain(*others, *map(events.tags_of, steps)))
     backend.add_events(rows, time.monotonic() + timeout, also)
+    tallies.count(steps)

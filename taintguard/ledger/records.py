@@ -52,6 +52,10 @@ class Claim(msgspec.Struct, frozen=True):
     def label(self) -> Label:
         return Label(self.trusted, self.internal, frozenset(self.origins))
 
+    @property
+    def value_origins(self) -> set[str]:
+        return {origin for proven, suspected in self.provenances for origin in proven + suspected}
+
     def under(
         self, in_force: InForce, by: Author | None, store: str | None, leaves: Sequence[str]
     ) -> tuple["Claim", list[str]]:

@@ -142,7 +142,8 @@ def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked]) -> _Tal
             items += bool(entry.readings)
     label = mix(labels) if labels else None
     details = {"store": store.name, "items": items, "labelled": labelled, "records": record_ids}
-    run.log("read", {**details, "trusted": label.trusted if label else None})
+    details["trusted"] = label.trusted if label else None
+    run.log("read", details, origins=label.origins if label else (), authors=authors)
     return _Tally(items, labelled, label, writes)
 
 

@@ -127,7 +127,8 @@ class Writes:
             "trusted": not self._run.influenced,
             "stored": stored,
         }
-        self._run.log("write", details, self._values, self._written_at)
+        origins = {origin for _, record in self._writes for origin in record.claim.value_origins}
+        self._run.log("write", details, self._values, self._written_at, origins=origins)
         yield from self._retire(void)
 
     def _retire(self, void: Sequence[RowId]) -> Doing[None]:

@@ -35,11 +35,9 @@ class Criteria:
         if not unproven:
             return None
         sentence = f"{subject}must {self._needs()}"
-        if origins := frozenset().union(*(run.trace(value).origins for value in unproven)):
-            return Failure(f"{sentence}, but it was seen only in ", origins, remedy=self._remedy(origins))
-        return Failure(
-            f"{sentence}, but it cannot be traced to anything the run has read", remedy=self._remedy()
-        )
+        origins = frozenset().union(*(run.trace(value).origins for value in unproven))
+        but = "it was seen only in " if origins else "it cannot be traced to anything the run has read"
+        return Failure(f"{sentence}, but {but}", origins, remedy=self._remedy(origins), values=(*unproven,))
 
     def _remedy(self, seen: Set[str] = frozenset()) -> str:
         if self.each == "link":

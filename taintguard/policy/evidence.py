@@ -38,6 +38,8 @@ class Failure(NamedTuple):
     origins: frozenset[str] = frozenset()
     is_fault: bool = False  # then it blocks: a person's approval must not paper over broken code
     remedy: str = ""  # what the model could do about it
+    values: tuple[str, ...] = ()  # those that failed, for the hashes in the event; never shown
+    is_influence: bool = False  # its rule applied because the run is influenced
 
     def for_people(self) -> str:
         return self.sentence + ", ".join(sorted(self.origins))

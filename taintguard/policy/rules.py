@@ -46,10 +46,13 @@ class Rule:
     def failures(self, args: Args, run: Evidence) -> list[Failure]:
         try:
             if self.requirement is None:
-                return [self._why_it_applies(args, run)]
-            return list(self.requirement.failures(self.paths, args, run))
+                found = [self._why_it_applies(args, run)]
+            else:
+                found = list(self.requirement.failures(self.paths, args, run))
         except Exception as error:
             return [unchecked(error).about("it")]
+        is_influence = self.when == "influenced" and not self.after
+        return [each._replace(is_influence=True) for each in found] if is_influence else found
 
     def _read(self, args: Args, run: Evidence) -> frozenset[str] | None:
         """The origins in `after` that the run has read, or None. What is unknown may be any of them."""
