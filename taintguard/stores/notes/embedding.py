@@ -1,5 +1,7 @@
 """Calling the user's embedder. The queue is in the database: a row of `vectors` that has no vector yet."""
 
+import asyncio
+import inspect
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from taintguard.errors import StoreError, report
 from taintguard.forks import HeldAcrossForks
 from taintguard.stores.notes.database import Database
 from taintguard.stores.notes.vectors import STORED, Matrix, Near, Vector, has_pending, model_of
+from taintguard.twins import wait_on_loop
 
 _PROBE = "Which model turns this sentence into a vector?"  # part of the format
 _BATCH = 32
@@ -51,7 +54,7 @@ class Embedding(HeldAcrossForks):
                 self._worker = worker
 
     def stop(self) -> None:
-        self._is_stopped = True
+        self._is_stopped, self._matrices = True, {}
 
     def flush(self, timeout: float | None) -> bool:
         with self.lock:
@@ -176,6 +179,9 @@ class Embedding(HeldAcrossForks):
         if not (slots := self._slots).acquire(timeout=self._timeout):
             raise TimeoutError
         try:
-            return self._embedder(texts)
+            result = self._embedder(texts)
+            if not inspect.isawaitable(result):
+                return result
+            return wait_on_loop("embedder", asyncio.wait_for(result, self._timeout))
         finally:
             slots.release()

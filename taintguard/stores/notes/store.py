@@ -63,7 +63,7 @@ class NoteStore(Closing):
         """Add a note. It is on disk before anyone can read it.
 
         Args:
-            description: By default, the start of the body, which it then follows.
+            description: If None or empty, the start of the body, which it then follows.
             sources: The ids of the notes in `scope` that it is consolidated from. Under a guard, the run
                 reads them first, so the note carries all their labels.
             id: 32 hexadecimal digits that no note here has ever had. By default, random ones.
@@ -89,8 +89,14 @@ class NoteStore(Closing):
         description: str | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> Note | None:
-        """Replace the fields that are not None. An unknown id changes nothing, and gives None."""
+        """Replace the fields that are not None. An unknown id changes nothing, and gives None.
+
+        Args:
+            description: Empty, with a `body`, to follow the body again.
+        """
         checks.text("id", id)
+        if description == "" and body is None:  # a guard labels a description only from text that it sees
+            raise ContentError("an empty description is derived from the body, so give the body too")
         fields = checks.fields(body=body, name=name, description=description, metadata=metadata)
         with self._rows(scope, writes=True) as rows:
             note = rows.change(id, fields)
@@ -129,10 +135,11 @@ class NoteStore(Closing):
             return list(rows.at(map(rows.place_of, ids)).values())
 
     def search(self, scope: str, query: str, *, limit: int = 10) -> list[Note]:
-        """The newest notes that hold every word of `query`, in some form or as a synonym."""
+        """Notes that hold every word of `query`, in some form or as a synonym, best first."""
         query, limit = checks.text("query", query), checks.limit(limit)
         with self._rows(scope) as rows:
-            return list(rows.at(Query(rows, query, self._synonyms).with_every_term(limit)).values())
+            lexical = Query(rows, query, self._synonyms)
+            return [match.note for match in lexical.best(lexical.with_every_term(limit), limit)]
 
     def nearest(self, scope: str, query: str, *, limit: int = 10) -> list[Match]:
         """Nearest first: by shared words or, with an embedder, by cosine."""
@@ -141,9 +148,7 @@ class NoteStore(Closing):
         with self._rows(scope) as rows:
             lexical = Query(rows, query, self._synonyms)
             distances = vectors.distances(rows, lexical, limit) if vectors else lexical.distances(limit)
-            distances |= dict.fromkeys(lexical.identical(limit), -1.0)  # before others at 0
-            notes = rows.at(sorted(distances, key=lambda place: (distances[place], -place))[:limit])
-        return [Match(note=note, distance=max(0.0, distances[place])) for place, note in notes.items()]
+            return lexical.best(distances, limit)
 
     def cursor(self, scope: str) -> str | None:
         """The id of the last note that was consolidated, for ``read(scope, after=...)``."""
@@ -172,8 +177,14 @@ class NoteStore(Closing):
             database.execute("DELETE FROM models")
             database.execute("DELETE FROM vectors")
             scopes = [checks.text("scope", name) for (name,) in database.execute("SELECT name FROM scopes")]
+        failure = None
         for scope in scopes:
-            self._changed(scope)
+            try:
+                self._changed(scope)
+            except MemoryFileError as error:
+                failure = error
+        if failure:
+            raise failure
 
     def close(self) -> None:
         """Notes that await a vector get one when the store is next opened."""
