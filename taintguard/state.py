@@ -24,7 +24,7 @@ from taintguard.labels import (
 )
 from taintguard.ledger import Ledger
 from taintguard.ledger.events import MAX_VALUE_LENGTH, Event, Tags
-from taintguard.ledger.records import Claim, new_id, now
+from taintguard.ledger.records import Claim, new_id
 from taintguard.ledger.trails import Draft, Ground
 from taintguard.lineage import JUDGED, VALUE, Author
 from taintguard.policy import Policy
@@ -168,9 +168,9 @@ class RunState:
         authors: Sequence[Author] = (),
         grounds: Sequence[Ground] = (),
     ) -> Event:
-        """`values` were in a call or, with `written_at`, in what the run wrote then. See `Trail` for the rest.
+        """`values` were in a call or, with `written_at`, in what the run wrote then.
 
-        Log a step once the run has taken in what it read, since the event holds its label.
+        The event holds the label, so log a step once the run has taken it in. `Trail` explains the rest.
         """
         events = self.services.ledger.events
         values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]

@@ -20,7 +20,7 @@ _VERBS = {"note": "read", "message": "received", "run": "went on as"}
 
 
 class Quest(NamedTuple):
-    """What is followed: a value, by its hash and its origins; or origins alone; or, with neither, influence."""
+    """What is followed: a value, by its hash and origins; origins alone; or, with neither, influence."""
 
     value: str | None = None
     origins: frozenset[str] = frozenset()
@@ -255,7 +255,11 @@ class Explainer:
         return self._nodes.setdefault(node.id, node)
 
     def _link(self, source: Node, target: Node, label: str) -> None:
-        self._edges[source.id, target.id] = Edge(source=source.id, target=target.id, label=label)
+        later = {target.id}
+        while new := {end for start, end in self._edges if start in later} - later:
+            later |= new
+        if source.id not in later:  # only a clock that stood still could close a cycle
+            self._edges[source.id, target.id] = Edge(source=source.id, target=target.id, label=label)
 
     def _remark(self, sentence: str) -> None:
         self._remarks[sentence] = None

@@ -36,7 +36,7 @@ _MAX_NESTED = 100
 
 
 class Investigating(Base):
-    """Where a method takes a run's id, its first or last 6 digits or more will do, if only one run has them."""
+    """For a run's id, 6 or more of its first or last digits will do, if only one run has them."""
 
     def runs(
         self,

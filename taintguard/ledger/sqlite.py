@@ -48,7 +48,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE links (
             source BLOB NOT NULL, at INTEGER NOT NULL, run_id TEXT NOT NULL, source_at INTEGER NOT NULL,
             PRIMARY KEY (source, at, run_id, source_at)) WITHOUT ROWID""",
-        "CREATE INDEX events_by_ending ON events (substr(run_id, 27)) WHERE kind = 'start'",
+        "CREATE INDEX run_endings ON events (substr(run_id, 27)) WHERE kind = 'start'",
     ),
 )
 _TABLES = {table: table for table in COLUMNS}

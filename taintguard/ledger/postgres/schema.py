@@ -33,7 +33,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE taintguard_links (
             source bytea, at bigint, run_id text COLLATE "C", source_at bigint,
             PRIMARY KEY (source, at, run_id, source_at))""",
-        "CREATE INDEX taintguard_events_by_ending ON taintguard_events (substr(run_id, 27)) WHERE kind = 'start'",
+        "CREATE INDEX taintguard_run_endings ON taintguard_events (substr(run_id, 27)) WHERE kind = 'start'",
     ),
 )
 FIND_LEDGER: Statement = ("SELECT 1 WHERE to_regclass('taintguard_migrations') IS NOT NULL", ())
