@@ -11,7 +11,7 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, ledger, lessons, mcp_proxy, policy
+    from taintguard.cli import approvals, investigate, ledger, lessons, mcp_proxy, policy, revoke
     from taintguard.cli.demo import run_demo
     from taintguard.cli.options import Parser, add_command
 
@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     summary = "watch a poisoned note redirect a payment, then watch the guard stop it"
     add_command(commands, "demo", summary, lambda options: run_demo())
     policy.add_to(commands)
+    investigate.add_to(commands)
+    revoke.add_to(commands)
     approvals.add_to(commands)
     lessons.add_to(commands)
     mcp_proxy.add_to(commands)
