@@ -1,21 +1,18 @@
 """Backwards: from a call, through notes, messages and runs, to where its values were first read."""
 
 from collections.abc import Iterator, Set
-from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from taintguard.admin.base import as_datetime
-from taintguard.admin.findings import Edge, Explanation, Node
+from taintguard.admin.findings import Explanation, Node
+from taintguard.admin.graph import Graph
 from taintguard.admin.pasts import Pasts
 from taintguard.admin.steps import label_after, origins_in, step_of, trail_of
-from taintguard.labels import ISOLATED, REVOKED, UNKNOWN, retell
+from taintguard.labels import ISOLATED, REVOKED, UNKNOWN, USER, retell
 from taintguard.ledger.events import Event
 from taintguard.ledger.history import History
 from taintguard.ledger.trails import MAX_ORIGINS
-from taintguard.revoking import Reach
 
-_MAX_NODES = 60
-_MAX_DEPTH = 100
 _VERBS = {"note": "read", "message": "received", "run": "went on as"}
 
 
@@ -27,23 +24,17 @@ class Quest(NamedTuple):
 
 
 class Explainer:
-    """A run has a node for each moment at which it is asked, so that the graph has no cycle."""
-
     def __init__(self, history: History) -> None:
         self._pasts = Pasts(history)
-        ledger = history.ledger
-        self._revocations = [each for each in ledger.revocations.all(ledger.deadline()) if not each.undone_at]
-        self._reaches = {each.id: Reach(each.target) for each in self._revocations}
-        self._nodes: dict[str, Node] = {}
-        self._edges: dict[tuple[str, str], Edge] = {}
-        self._remarks: dict[str, None] = {}
+        revocations = history.ledger.revocations.all(history.ledger.deadline())
+        self._graph = Graph(self._pasts, [each for each in revocations if not each.undone_at])
         self._asked: set[tuple[str, Quest]] = set()
         self._path: list[str] = []
         self._is_cut_short = False
 
     def explain(self, event: Event) -> Explanation:
         step = step_of(event, self._pasts.who(event.run_id).get("agent"))
-        call = self._add(
+        call = self._graph.add(
             Node(
                 id=event.id,
                 kind="decision",
@@ -55,30 +46,25 @@ class Explainer:
                 trusted=step.trusted,
             )
         )
-        run = self._run(event.run_id, event.at, step.trusted)
-        self._link(run, call, "called")
+        run = self._graph.run(event.run_id, event.at, step.trusted)
+        self._graph.link(run, call, "called")
         for quest in dict.fromkeys(self._quests(event)):
             self._follow(run, event.at, quest)
-        order = TopologicalSorter[str]({call.id: []})
-        for source, target in self._edges:
-            order.add(target, source)
-        return Explanation(
-            decision=step,
-            nodes=tuple(self._nodes[each] for each in order.static_order()),
-            edges=tuple(self._edges.values()),
-            remarks=tuple(self._remarks),
-            is_cut_short=self._is_cut_short or self._pasts.is_cut_short,
-        )
+        return self._graph.explanation(step, self._is_cut_short or self._pasts.is_cut_short)
 
     def _quests(self, event: Event) -> Iterator[Quest]:
         if not event.trail:
-            self._remark("An earlier version recorded this call, so this shows only what influenced the run.")
+            self._graph.remark(
+                "An earlier version recorded this call, so this shows only what influenced the run."
+            )
             yield Quest()
         elif not event.trail.grounds:
-            self._remark("The verdict does not rest on where anything came from.")
+            self._graph.remark("The verdict does not rest on where anything came from.")
         for ground in trail_of(event).grounds:
             if ground.value is None and ground.is_influence:
-                self._remark("The rule applies because the run is influenced. This shows what influenced it.")
+                self._graph.remark(
+                    "The rule applies because the run is influenced. This shows what influenced it."
+                )
                 yield Quest()
             else:
                 yield Quest(ground.value, ground.origins)
@@ -87,7 +73,7 @@ class Explainer:
         """Add the ways by which the run of `node` had come by `quest` at the time `at`."""
         if (node.id, quest) in self._asked:
             return
-        if len(self._nodes) >= _MAX_NODES or len(self._path) >= _MAX_DEPTH:
+        if self._graph.is_full:
             self._is_cut_short = True
             return
         self._asked.add((node.id, quest))
@@ -96,32 +82,39 @@ class Explainer:
         past, has_gaps = self._pasts.intake(run, at, with_isolated=ISOLATED in quest.origins)
         wanted = quest.origins if quest.value or quest.origins else self._influences(run, at, past)
         if REVOKED in wanted:
-            self._link(self._revoked(), node, "reached")
+            self._graph.link(self._graph.revoked(), node, "reached")
         wanted -= {REVOKED, ISOLATED}
         if ISOLATED in quest.origins:
-            self._remark("An isolated run handed the value back, so it has no trusted origin.")
+            self._graph.remark("An isolated run handed the value back, so it has no trusted origin.")
             wanted |= self._influences(run, at, past)
         found = self._sources(node, past, Quest(quest.value, wanted), is_influence=quest == Quest())
         if has_gaps and (not found or not past):
-            self._gap(node, "Some of this run's events are pruned or damaged, so the chain ends here.")
+            self._graph.gap(node, "Some of this run's events are pruned or damaged, so the chain ends here.")
         elif quest.value and not quest.origins and not found:
-            self._link(
-                self._add(Node(id=f"model {node.id}", kind="model", title="the model")), node, "made up"
+            self._graph.link(
+                self._graph.add(Node(id=f"model {node.id}", kind="model", title="the model")), node, "made up"
             )
-            self._remark("The value is in nothing that the run had read: the model made it, or rewrote it.")
+            self._graph.remark(
+                "The value is in nothing that the run had read: the model made it, or rewrote it."
+            )
             if not node.trusted:
                 self._follow(node, at, Quest())
         elif not found and wanted:
-            self._gap(node, f"The events do not show how it came from {', '.join(sorted(wanted))}.")
+            self._graph.gap(node, f"The events do not show how it came from {', '.join(sorted(wanted))}.")
         elif not found and not past:
-            self._remark("The run had read nothing, so it counts as influenced.")
+            self._graph.remark("The run had read nothing, so it counts as influenced.")
         self._path.pop()
 
     def _influences(self, run: str, at: int, past: list[Event]) -> frozenset[str]:
         known = [*past, *self._pasts.events(run, at)]
         distrusted = {origin for event in known for origin in trail_of(event).distrusted}
-        untold = {origin for event in past if not event.trail for origin in origins_in(event)}
-        named = {o for event in past for o in origins_in(event) if REVOKED in distrusted and self._naming(o)}
+        untold = {origin for event in past if not event.trail for origin in origins_in(event)} - {
+            USER,
+            "system",
+        }
+        named = {
+            o for event in past for o in origins_in(event) if REVOKED in distrusted and self._graph.naming(o)
+        }
         return frozenset(distrusted | untold | named)
 
     def _sources(self, node: Node, past: list[Event], quest: Quest, *, is_influence: bool) -> bool:
@@ -138,21 +131,29 @@ class Explainer:
             origins = self._as_seen_by(node, event.run_id, origins_in(event))
             if event.kind in ("observe", "result"):
                 for origin in sorted(left & origins):
-                    self._link(self._origin(origin, event), self._reader(node, event), "read")
+                    self._graph.link(
+                        self._graph.origin(origin, event), self._graph.reader(node, event), "read"
+                    )
                     left, found = left - {origin}, True
             elif UNKNOWN in left and _has_unlabelled(event):
-                self._link(self._unlabelled(event), self._reader(node, event), "read")
+                self._graph.link(self._graph.unlabelled(event), self._graph.reader(node, event), "read")
                 left, found = left - {UNKNOWN}, True
         for event in past:
-            is_cause = is_influence and not found and event.details.get("trusted") is False
-            if event.kind == "read" and not event.trail and event.details["labelled"] and (left or is_cause):
-                self._gap(node, f"An earlier version recorded its read of {event.details['store']}.")
+            is_untrusted = is_influence and event.details.get("trusted") is False
+            is_cause = is_untrusted and not found  # by its store's own label, which names no origin
+            if (
+                event.kind == "read"
+                and not event.trail
+                and event.details["labelled"]
+                and (left or is_untrusted)
+            ):
+                self._graph.gap(node, f"An earlier version recorded its read of {event.details['store']}.")
                 found = True
             if not is_cause and not _among(left, self._as_seen_by(node, event.run_id, origins_in(event))):
                 continue
             for _, author, write in self._pasts.taken_by(event):
                 held = trail_of(write).origins if write and quest.value else None
-                its = self._pasts.origins(author.run, author.at) if held is None else held
+                its = frozenset(self._pasts.origins(author.run, author.at) if held is None else held)
                 shared = _among(left, self._as_seen_by(node, author.run, its)) if its else frozenset(left)
                 if its and not shared and not is_cause:
                     continue
@@ -165,15 +166,15 @@ class Explainer:
         self, node: Node, event: Event, run: str, at: int, write: Event | None, quest: Quest
     ) -> None:
         """`event` took in what `run` wrote, sent or saved at the time `at`."""
-        if f"{run} {at}" in self._path or len(self._nodes) >= _MAX_NODES:
-            self._is_cut_short |= len(self._nodes) >= _MAX_NODES
+        if f"{run} {at}" in self._path or self._graph.is_full:
+            self._is_cut_short |= self._graph.is_full
             return
         last = [write] if write else self._pasts.events(run, at)[-1:]
         trusted = label_after(last[0])[0] if last else None
-        writer = source = self._run(run, at, trusted)
+        writer = source = self._graph.run(run, at, trusted)
         if event.kind in ("read", "receive"):
             is_note = event.kind == "read"
-            source = self._add(
+            source = self._graph.add(
                 Node(
                     id=f"text {run} {at}",
                     kind="note" if is_note else "message",
@@ -184,85 +185,15 @@ class Explainer:
                     trusted=trusted,
                 )
             )
-            self._link(writer, source, "wrote" if is_note else "sent")
-        self._link(source, self._reader(node, event), _VERBS[source.kind])
+        self._graph.link(source, self._graph.reader(node, event), _VERBS[source.kind])
+        if source is not writer:
+            self._graph.link(writer, source, "wrote" if source.kind == "note" else "sent")
         origins = self._as_seen_by(writer, node.run or "", quest.origins)
         self._follow(writer, at, Quest(quest.value, origins))
 
     def _as_seen_by(self, node: Node, run: str, origins: Set[str] | list[str]) -> frozenset[str]:
         speaker, listener = (self._pasts.who(each).get("principal") for each in (run, node.run or ""))
         return frozenset(origins) if speaker == listener else retell(frozenset(origins), speaker, listener)
-
-    def _reader(self, node: Node, event: Event) -> Node:
-        """That of `node`, or the one nested in or around it that took the step."""
-        if event.run_id == node.run:
-            return node
-        reader = self._run(event.run_id, event.at, label_after(event)[0], within=node.id)
-        self._link(reader, node, "shared its context with")
-        return reader
-
-    def _run(self, run: str, at: int, trusted: bool | None, within: str = "") -> Node:
-        name = f"{run} in {within}" if within else f"{run} {at}"
-        title = self._pasts.who(run).get("agent") or "a run"
-        return self._add(Node(id=name, kind="run", title=title, run=run, at=as_datetime(at), trusted=trusted))
-
-    def _origin(self, origin: str, event: Event) -> Node:
-        detail = f"through {event.details['tool']}" if "tool" in event.details else ""
-        if naming := self._naming(origin):
-            detail = ", ".join(filter(None, [detail, f"named by the revocation {naming[0]}"]))
-        return self._add(
-            Node(
-                id=f"origin {origin}",
-                kind="origin",
-                title=origin,
-                detail=detail,
-                run=event.run_id,
-                step=event.id,
-                at=as_datetime(event.at),
-                trusted=not naming and origin not in event.trail.distrusted if event.trail else None,
-            )
-        )
-
-    def _naming(self, origin: str) -> list[str]:
-        return [name for name, reach in self._reaches.items() if reach.names(origin)]
-
-    def _unlabelled(self, event: Event) -> Node:
-        self._remark(
-            "An unlabelled item or message has no record: it was edited, or written around the guard."
-        )
-        return self._add(
-            Node(
-                id=f"unlabelled {event.id}",
-                kind="unlabelled",
-                title=event.details.get("store", "message"),
-                detail="no record says where it came from",
-                run=event.run_id,
-                step=event.id,
-                at=as_datetime(event.at),
-                trusted=False,
-            )
-        )
-
-    def _revoked(self) -> Node:
-        self._remark("A revocation had reached it. `taintguard revoke list` shows them.")
-        return self._add(Node(id=REVOKED, kind="revoked", title="a revocation", trusted=False))
-
-    def _gap(self, node: Node, detail: str) -> None:
-        gap = self._add(Node(id=f"gap {node.id}", kind="gap", title="not recorded", detail=detail))
-        self._link(gap, node, "before")
-
-    def _add(self, node: Node) -> Node:
-        return self._nodes.setdefault(node.id, node)
-
-    def _link(self, source: Node, target: Node, label: str) -> None:
-        later = {target.id}
-        while new := {end for start, end in self._edges if start in later} - later:
-            later |= new
-        if source.id not in later:  # only a clock that stood still could close a cycle
-            self._edges[source.id, target.id] = Edge(source=source.id, target=target.id, label=label)
-
-    def _remark(self, sentence: str) -> None:
-        self._remarks[sentence] = None
 
 
 def _among(wanted: Set[str], origins: Set[str]) -> frozenset[str]:

@@ -35,7 +35,7 @@ def trace(history: History, value: str, limit: int) -> Trace:
 
 def carried(event: Event) -> set[str]:
     """The ids of the records, or of the message, that it wrote or read."""
-    return {*event.details.get("records", ()), event.details.get("message")} - {None}
+    return set(filter(None, [*event.details.get("records", ()), event.details.get("message")]))
 
 
 def _reads_of(history: History, writes: list[Event], limit: int) -> tuple[list[Event], bool]:

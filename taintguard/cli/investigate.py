@@ -1,6 +1,7 @@
 """`taintguard runs`, `decisions`, `trace`, `why` and `impact`."""
 
 import argparse
+from typing import Any
 
 from taintguard.cli import reports
 from taintguard.cli.options import Commands, add_admin, add_command, open_admin
@@ -33,7 +34,7 @@ def add_to(commands: Commands) -> None:
         add_admin(parser)
 
 
-def given(options: argparse.Namespace, *names: str) -> dict[str, int]:
+def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
     """So that the defaults are those of `Admin`."""
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 

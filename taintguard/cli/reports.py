@@ -29,7 +29,9 @@ def runs_table(runs: Iterable[RunSummary]) -> str:
         ]
         for run in runs
     )
-    return table(["RUN", "STARTED", "AGENT", "PRINCIPAL", "INSIDE", "LABEL", "READS", "WRITES", "CALLS"], rows)
+    return table(
+        ["RUN", "STARTED", "AGENT", "PRINCIPAL", "INSIDE", "LABEL", "READS", "WRITES", "CALLS"], rows
+    )
 
 
 def steps_table(steps: Iterable[Step]) -> str:
@@ -66,7 +68,9 @@ def trace(found: Trace) -> str:
         f"{counted(len(found.decisions), 'call')}, in {counted(len(found.runs), 'run')}."
     )
     parts = [total, steps_table(steps)] if steps else ["No recorded note, message or call held this value."]
-    parts += [f"{counted(found.unreadable, 'more event')} held it: pruned or damaged."] * bool(found.unreadable)
+    parts += [f"{counted(found.unreadable, 'more event')} held it: pruned or damaged."] * bool(
+        found.unreadable
+    )
     return "\n\n".join(parts + ["These are only the latest. Raise --limit for more."] * found.is_cut_short)
 
 
@@ -97,7 +101,11 @@ def _branch(node: Node, first: str, rest: str, sources: dict[str, list[Node] | N
 def _node(node: Node) -> str:
     what = {"note": "note in ", "run": "run of ", "origin": "origin ", "unlabelled": "unlabelled item in "}
     title = node.detail if node.kind == "decision" else what.get(node.kind, "") + node.title
-    facts = [trust(node.trusted), node.at and when(node.at), node.run if node.kind == "run" else None]
+    facts = [
+        trust(node.trusted),
+        when(node.at) if node.at else None,
+        node.run if node.kind == "run" else None,
+    ]
     facts += [node.detail] * (node.kind != "decision")
     style = YELLOW if node.trusted is None else GREEN if node.trusted else RED
     return f"{paint(visible(title), style)}  {paint(visible(', '.join(filter(None, facts))), DIM)}".rstrip()
@@ -118,7 +126,9 @@ def reach(found: Impact) -> str:
     ]
     if found.origins:
         more = len(found.origins) - _ROWS
-        lines.append(visible(f"Origins: {', '.join(found.origins[:_ROWS])}") + f" and {more} more" * (more > 0))
+        lines.append(
+            visible(f"Origins: {', '.join(found.origins[:_ROWS])}") + f" and {more} more" * (more > 0)
+        )
     if found.unreadable:
         lines.append(f"Events are pruned or damaged in {counted(found.unreadable, 'run')} that it reaches.")
     return "\n".join(lines + ["This list is cut short. Raise --limit for more."] * found.is_cut_short)

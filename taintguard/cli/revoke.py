@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 from taintguard.admin import Admin, Revocation
+from taintguard.admin.steps import check_limit
 from taintguard.approvers.display import visible
 from taintguard.cli import reports
 from taintguard.cli.investigate import given
@@ -48,10 +49,16 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 
 def _revoke(admin: Admin, options: argparse.Namespace) -> None:
     target, limit = target_in(options), given(options, "limit")
+    if limit:
+        check_limit(options.limit)
     if options.dry_run:
         found = admin.impact(**target, **limit)
         result = {"revocation": None, "impact": found}
-        show(options.json, result, lambda: f"{reports.impact(found)}\n\nThis was a dry run: nothing is revoked.")
+        show(
+            options.json,
+            result,
+            lambda: f"{reports.impact(found)}\n\nThis was a dry run: nothing is revoked.",
+        )
         return
     if options.run is not None and len(options.run) != 32:
         target["run"] = admin.timeline(options.run, limit=1).run.id
@@ -60,7 +67,7 @@ def _revoke(admin: Admin, options: argparse.Namespace) -> None:
     done = f"Revoked {visible(_target(made))}. To undo it: taintguard revoke undo {made.id}"
     try:
         found = admin.impact(**target, **limit)
-    except (GuardError, ValueError) as error:
+    except GuardError as error:
         raise GuardError(f"{done}. But its reach cannot be shown: {error}") from None
     if not found.was_seen:
         print(f"warning: {reports.NEVER_SEEN} It is in force for what comes later.", file=sys.stderr)
@@ -71,7 +78,9 @@ def _revoke(admin: Admin, options: argparse.Namespace) -> None:
 
 def _whole_id(admin: Admin, typed: str) -> str:
     in_force = (each.id for each in admin.revocations() if not each.undone_at)
-    found = [each for each in in_force if len(typed) >= 4 and (each.startswith(typed) or each.endswith(typed))]
+    found = [
+        each for each in in_force if len(typed) >= 4 and (each.startswith(typed) or each.endswith(typed))
+    ]
     if len(found) > 1:
         raise GuardError("Several revocations have such an id. Give more of it.")
     return found[0] if found else typed

@@ -43,4 +43,6 @@ def moment(text: str) -> datetime:
         at = datetime.fromisoformat(text)
         return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError("give a time such as 2026-03-02T09:00Z, or an age such as 2h") from None
+        raise argparse.ArgumentTypeError(
+            "give a time such as 2026-03-02T09:00Z, or an age such as 2h"
+        ) from None

@@ -1,5 +1,6 @@
 """Counts by the hour, since sealed events cannot be summed in SQL. They name no principal."""
 
+import logging
 import os
 import secrets
 from collections import Counter, defaultdict
@@ -8,7 +9,7 @@ from functools import partial
 
 import msgspec
 
-from taintguard.errors import LedgerError, report
+from taintguard.errors import LedgerError
 from taintguard.labels import PRINCIPAL, kind_of
 from taintguard.ledger.cells import Cell, Cells
 from taintguard.ledger.events import Event
@@ -73,7 +74,8 @@ class Tallies:
             counts.update({topic: _bounded(names) for topic, names in counts.items()})
         was_failing, self._is_failing = self._is_failing, fault is not None
         if fault and not was_failing:
-            report(f"The overview's counts are behind, though the events were written: {fault}.")
+            # Logged only: no protection rests on them.
+            logging.getLogger("taintguard").warning("The overview's counts are behind: %s.", fault)
 
     def _save(self, hour: int, deadline: float) -> None:
         while hour in self._sending or hour in self._waiting:
