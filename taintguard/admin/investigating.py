@@ -18,7 +18,7 @@ from taintguard.admin.findings import (
     Trace,
 )
 from taintguard.admin.revoking import target_of
-from taintguard.admin.steps import MAX_LIMIT, check_limit, steps_of, steps_with_agents, summaries, summary_of
+from taintguard.admin.steps import MAX_LIMIT, check_limit, steps_of, steps_with_agents, summaries
 from taintguard.errors import GuardError
 from taintguard.labels import check_name
 from taintguard.ledger.events import Event, verdict_tag
@@ -65,9 +65,9 @@ class Investigating(Base):
         if type(after) is not int or not -1 <= after < ALWAYS:
             raise ValueError("after must be the number of a step")
         history = History(self._ledger)
-        if not (summary := summary_of(history, run := history.run_id(run), MAX_LIMIT)):
+        if not (known := summaries(history, [run := history.run_id(run)], MAX_LIMIT)):
             raise GuardError("No run has that id. Its events may have been pruned.")
-        found = history.of_run(run, limit + 1, after=after)
+        summary, found = known[0], history.of_run(run, limit + 1, after=after)
         relatives = summaries(history, history.relatives(run, _MAX_NESTED + 1))
         return Timeline(
             run=summary,

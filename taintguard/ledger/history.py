@@ -32,11 +32,13 @@ class History:
         return self.ledger.backend.select(query, parameters, self.ledger.deadline())
 
     def _events(self, condition: str, *parameters: object) -> list[Event | Damaged]:
-        rows = map(EventRow._make, self._select(f"{_EVENTS} WHERE {condition}", *parameters))
-        return [
-            events.unseal(row, self.ledger.keys) or Damaged(row.number if type(row.number) is int else None)
-            for row in rows
-        ]
+        return [*map(self._unseal, self._select(f"{_EVENTS} WHERE {condition}", *parameters))]
+
+    def _unseal(self, columns: tuple[Any, ...]) -> Event | Damaged:
+        row = EventRow(*columns)
+        return events.unseal(row, self.ledger.keys) or Damaged(
+            row.number if type(row.number) is int else None
+        )
 
     def run_id(self, typed: object) -> str:
         """The one run whose id starts or ends with what a person typed."""
@@ -61,8 +63,19 @@ class History:
     def of_run(self, run: str, most: int, *, after: int = -1) -> list[Event | Damaged]:
         return self._events("run_id = ? AND number > ? ORDER BY number LIMIT ?", run, after, most)
 
-    def last_of(self, run: str, most: int, *, until: int = ALWAYS) -> list[Event | Damaged]:
-        return self._events("run_id = ? AND at <= ? ORDER BY number DESC LIMIT ?", run, until, most)[::-1]
+    def last_of(self, run: str) -> list[Event | Damaged]:
+        return self._events("run_id = ? ORDER BY number DESC LIMIT 1", run)
+
+    def beginnings(self, runs: Sequence[str], most: int) -> Iterator[tuple[str, list[Event | Damaged]]]:
+        """As `of_run` for each, in two queries unless one is long."""
+        for batch in batches(runs):
+            among = f"WHERE run_id IN {marks(batch)} AND number"
+            long = {*self._select(f"SELECT DISTINCT run_id FROM {{events}} {among} >= ?", *batch, most)}
+            found = {run: self.of_run(run, most) for (run,) in long}
+            for row in self._select(f"{_EVENTS} {among} < ? ORDER BY run_id, number", *batch, most):
+                if row[:1] not in long:
+                    found.setdefault(row[0], []).append(self._unseal(row))
+            yield from ((run, found[run]) for run in batch if found.get(run))
 
     def of_runs(self, runs: Iterable[str], kinds: Sequence[str], most: int) -> list[Event | Damaged]:
         """Those of the latest runs first."""
