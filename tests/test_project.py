@@ -61,3 +61,12 @@ def test_the_readme_example_prints_what_it_says():
 def test_importing_loads_no_extra(tmp_path):
     loaded = python("-c", "import sys, taintguard; print(*sys.modules)", folder=tmp_path).split()
     assert {"opentelemetry.sdk", "pydantic", "langgraph"}.isdisjoint(loaded)
+
+
+def test_the_compromised_source_example(tmp_path):
+    shown = python(ROOT / "examples/compromised_source.py", folder=tmp_path)
+    assert "would be 'allow'" in shown
+    assert re.search("After: .*blocked.*revoked", shown)
+    assert "the rent is trusted: paid 950 to GB29" in shown
+    assert re.findall(r"run of (\w+)", shown) == ["billing", "planner", "analyst", "researcher"]
+    assert set(re.findall(r"note in (\w+)", shown)) == {"facts", "notes"}
