@@ -11,7 +11,7 @@ from taintguard.admin.steps import label_after, origins_in, step_of, trail_of
 from taintguard.labels import ISOLATED, REVOKED, UNKNOWN, USER, retell
 from taintguard.ledger.events import Event
 from taintguard.ledger.history import History
-from taintguard.ledger.trails import MAX_ORIGINS
+from taintguard.ledger.trails import MAX_GROUNDS, MAX_ORIGINS
 
 _VERBS = {"note": "read", "message": "received", "run": "went on as"}
 
@@ -50,6 +50,7 @@ class Explainer:
         self._graph.link(run, call, "called")
         for quest in dict.fromkeys(self._quests(event)):
             self._follow(run, event.at, quest)
+        self._is_cut_short |= len(trail_of(event).grounds) >= MAX_GROUNDS
         return self._graph.explanation(step, self._is_cut_short or self._pasts.is_cut_short)
 
     def _quests(self, event: Event) -> Iterator[Quest]:

@@ -30,6 +30,7 @@ class Step:
     store: str | None = None
     items: int | None = None
     labelled: int | None = None
+    withheld: int = 0  # items that a read left out, which `items` does not count
     tool: str | None = None
     verdict: Verdict | None = None
     would_be: Verdict | None = None  # if rules in observe mode were enforced too
@@ -74,6 +75,7 @@ class Timeline:
     steps: tuple[Step, ...]
     nested: tuple[RunSummary, ...]
     next: int | None  # `after` for the next page
+    has_more_nested: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,7 +101,8 @@ class Node:
     run: str | None = None
     step: str | None = None
     at: datetime | None = None
-    trusted: bool | None = None
+    trusted: bool | None = None  # at that time; but False for an origin that is revoked now
+    revoked_by: str | None = None  # a revocation in force that names this origin or run
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,14 +130,15 @@ class Impact:
     """What descends from a target. Steps are newest first."""
 
     allowed: tuple[Step, ...]  # calls that went ahead, by the policy or with a person's approval
-    refused: tuple[Step, ...]
+    refused: tuple[Step, ...]  # without the asks that a person approved
     notes: tuple[Step, ...]  # writes
-    notes_by_store: dict[str, int]  # items
+    notes_by_store: dict[str, int]  # items, of which a `NoteStore` has one for each field
+    writes_by_store: dict[str, int]
     messages: tuple[Step, ...]
     runs: tuple[RunSummary, ...]
     origins: tuple[str, ...]  # those that a pattern matches
     was_seen: bool  # at any time; if not, the target is probably mistyped
-    unreadable: int  # runs that it reaches, whose events are pruned or damaged
+    unreadable: int  # runs that it reaches, whose events are pruned, damaged or yet to arrive
     is_cut_short: bool  # it reaches more than this
 
 
@@ -184,3 +188,4 @@ class Overview:
     untrusted_origins: tuple[OriginCount, ...]
     would_stop: tuple[WouldStop, ...]
     unreadable: int  # hours whose counts are damaged, or under a missing key
+    uncounted_runs: int = 0  # at least so many runs of this time are on record, and missing from the counts

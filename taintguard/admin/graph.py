@@ -51,14 +51,18 @@ class Graph:
     def run(self, run: str, at: int, trusted: bool | None, within: str = "") -> Node:
         name = f"{run} in {within}" if within else f"{run} {at}"
         title = self._pasts.who(run).get("agent") or "a run"
-        return self.add(Node(id=name, kind="run", title=title, run=run, at=as_datetime(at), trusted=trusted))
+        by = next((each for each, reach in self._reaches.items() if reach.target.run == run), None)
+        return self.add(
+            Node(
+                id=name, kind="run", title=title, run=run, at=as_datetime(at), trusted=trusted, revoked_by=by
+            )
+        )
 
     def origin(self, origin: str, event: Event) -> Node:
-        principal = self._pasts.who(event.run_id).get("principal")
-        name = principal_origin(principal) if origin == USER and principal else origin
+        name = self._name_of(origin, event)
         detail = f"through {event.details['tool']}" if "tool" in event.details else ""
-        if naming := self.naming(name):
-            detail = ", ".join(filter(None, [detail, f"named by the revocation {naming[0]}"]))
+        if naming := self.naming(origin, event):
+            detail = ", ".join(filter(None, [detail, f"named by the revocation {naming}"]))
         return self.add(
             Node(
                 id=f"origin {name}",
@@ -69,11 +73,21 @@ class Graph:
                 step=event.id,
                 at=as_datetime(event.at),
                 trusted=not naming and origin not in event.trail.distrusted if event.trail else None,
+                revoked_by=naming,
             )
         )
 
-    def naming(self, origin: str) -> list[str]:
-        return [name for name, reach in self._reaches.items() if reach.names(origin)]
+    def _name_of(self, origin: str, event: Event) -> str:
+        principal = self._pasts.who(event.run_id).get("principal")
+        return principal_origin(principal) if origin == USER and principal else origin
+
+    def naming(self, origin: str, first_hand: Event | None = None) -> str | None:
+        """A revocation that names it and, if it was read at `first_hand`, covers that time."""
+        name = self._name_of(origin, first_hand) if first_hand else origin
+        for each, reach in self._reaches.items():
+            if reach.names(name) and (not first_hand or reach.covers(first_hand.at)):
+                return each
+        return None
 
     def unlabelled(self, event: Event) -> Node:
         self.remark(
@@ -93,7 +107,9 @@ class Graph:
         )
 
     def revoked(self) -> Node:
-        self.remark("A revocation had reached it. `taintguard revoke list` shows them.")
+        self.remark(
+            "A revocation had reached it by the time of the call. `taintguard revoke list` shows them."
+        )
         return self.add(Node(id=REVOKED, kind="revoked", title="a revocation", trusted=False))
 
     def gap(self, node: Node, detail: str) -> None:

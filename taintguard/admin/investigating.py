@@ -19,7 +19,7 @@ from taintguard.admin.findings import (
 )
 from taintguard.admin.revoking import target_of
 from taintguard.admin.steps import MAX_LIMIT, check_limit, steps_of, steps_with_agents, summaries
-from taintguard.errors import GuardError
+from taintguard.errors import GuardError, report
 from taintguard.labels import check_name
 from taintguard.ledger.events import Event, verdict_tag
 from taintguard.ledger.history import History, sound
@@ -68,11 +68,13 @@ class Investigating(Base):
         if not (known := summaries(history, [run := history.run_id(run)], MAX_LIMIT)):
             raise GuardError("No run has that id. Its events may have been pruned.")
         summary, found = known[0], history.of_run(run, limit + 1, after=after)
-        relatives = summaries(history, history.relatives(run, _MAX_NESTED + 1))
+        relatives = history.relatives(run, _MAX_NESTED + 2)  # one may be its parent
+        nested = [each for each in relatives if each != summary.parent]
         return Timeline(
             run=summary,
             steps=tuple(steps_of(run, summary.agent, found[:limit], after)),
-            nested=tuple(each for each in relatives if each.parent == run)[:_MAX_NESTED],
+            nested=tuple(each for each in summaries(history, nested[:_MAX_NESTED]) if each.parent == run),
+            has_more_nested=len(nested) > _MAX_NESTED,
             next=found[limit - 1].number if len(found) > limit else None,
         )
 
@@ -84,7 +86,9 @@ class Investigating(Base):
         if verdict not in _VERDICT_TAGS:
             raise ValueError("verdict must be refused, block, ask or observed")
         history, tags = History(self._ledger), _VERDICT_TAGS[verdict]
-        found = sound(history.numbered(history.tagged(VERDICT, tags, limit)))
+        found = sound(tagged := [*history.numbered(history.tagged(VERDICT, tags, limit))])
+        if damaged := len(tagged) - len(found):
+            report(f"The list of calls lacks {damaged:,} whose events are damaged, or under a missing key.")
         if len(found) < limit:
             found += [event for event in history.recent("decision") if not event.trail]
         found = [e for e in found if e.kind == "decision" and verdict_tag(e) in tags]
@@ -138,8 +142,7 @@ class Investigating(Base):
     def overview(self, *, since: datetime | None = None) -> Overview:
         """Counts from the hour that holds `since`: by default a day ago, and at most 90 days ago."""
         start = as_microseconds(datetime.now(UTC) - timedelta(hours=23) if since is None else since, "since")
-        self._ledger.events.flush()
-        return overview.overview(self._ledger.tallies, start)
+        return overview.overview(History(self._ledger), start)
 
 
 def _runs_of(history: History, wanted: dict[str, str], before: str, most: int) -> list[str]:

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 
 from taintguard.admin.base import as_datetime
 from taintguard.admin.findings import AgentSummary, OriginCount, Overview, Period, StoreReads, WouldStop
+from taintguard.ledger.history import History
 from taintguard.ledger.records import now
 from taintguard.ledger.tallies import HOUR, LIFETIME, OTHERS, Counts, Tallies
 
 _MAX_PERIODS = 96
 _MOST_SEEN = 20
+_SETTLING = 5_000_000  # microseconds, within which a run's start is tallied
 
 
 def agents(tallies: Tallies) -> list[AgentSummary]:
@@ -25,13 +27,14 @@ def agents(tallies: Tallies) -> list[AgentSummary]:
     ]
 
 
-def overview(tallies: Tallies, since: int) -> Overview:
+def overview(history: History, since: int) -> Overview:
     first, last = min(max(since, now() - LIFETIME), now()) // HOUR, now() // HOUR
     width = next(hours for hours in (1, 6, 24) if (last - first) // hours < _MAX_PERIODS)
     periods: dict[int, Counter[str]] = {at: Counter() for at in range(first // width, last // width + 1)}
     sums: Counts = defaultdict(Counter)
     unreadable = 0
-    for tally in tallies.since(first * HOUR):
+    on_record = history.count_runs(first * HOUR, now() - _SETTLING)
+    for tally in history.ledger.tallies.since(first * HOUR):
         if tally is None:
             unreadable += 1
             continue
@@ -68,4 +71,5 @@ def overview(tallies: Tallies, since: int) -> Overview:
             for tool, _ in (sums["would block"] + sums["would ask"]).most_common()
         ),
         unreadable=unreadable,
+        uncounted_runs=max(0, on_record - sums["runs"].total()),
     )

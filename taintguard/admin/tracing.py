@@ -63,7 +63,7 @@ def impact(history: History, target: Target, limit: int) -> Impact:
     most = max(_LEAST_EVENTS, limit * _EVENTS_PER_RUN)
     found = history.of_runs(reach.runs, ["write", "send", "decision", "approval"], most)
     events = {event.id: event for event in sound(found) if _moment(event) >= reach.runs[event.run_id]}
-    others, has_more = _reached_without_links(history, reach, limit)
+    others, their_runs, has_more = _reached_without_links(history, reach, limit)
     events |= {event.id: event for event in others}
     ordered = sorted(events.values(), key=lambda event: (event.at, event.number))
     approved = set(_approved(ordered))
@@ -73,19 +73,20 @@ def impact(history: History, target: Target, limit: int) -> Impact:
     for note in notes:
         by_store[note.store or ""] += note.items or 0
     calls = _of_kind(steps, "decision")
-    ids = {*reach.runs, *(step.run for step in steps)}
+    ids = {*reach.runs, *their_runs}
     runs = summaries(history, sorted(ids, reverse=True))
     origins = ledger.links.origins(reach.names) if target.origin and not reach.only_origin else []
     if target.run:
         was_seen = bool(runs) or len(reached) > 1
     else:
         ever = Reach(Target(target.origin, None, target.principal, target.value))
-        was_seen = bool(roots or others or ledger.revocations.roots(ever, 0))
+        was_seen = bool(roots or their_runs or ledger.revocations.roots(ever, 0))
     return Impact(
-        allowed=tuple(call for call in calls if call.verdict == "allow" or call.id in approved),
+        allowed=tuple(call for call in calls if call.verdict == "allow"),
         refused=tuple(call for call in calls if call.verdict != "allow" and call.id not in approved),
         notes=notes,
         notes_by_store=dict(by_store.most_common()),
+        writes_by_store=dict(Counter(note.store or "" for note in notes).most_common()),
         messages=_of_kind(steps, "send"),
         runs=runs,
         origins=tuple(origins or reach.only_origin * was_seen)[:limit],
@@ -99,25 +100,29 @@ def _moment(event: Event) -> int:
     return trail_of(event).written_at or event.at
 
 
-def _reached_without_links(history: History, reach: Reach, limit: int) -> tuple[list[Event], bool]:
-    """Calls that held a value, and what a principal's runs wrote in a period that began after they did."""
+def _reached_without_links(history: History, reach: Reach, limit: int) -> tuple[list[Event], set[str], bool]:
+    """Calls that held a value, and what a principal's runs wrote in a period that began after they did.
+
+    With their runs, even those whose events cannot be read, and whether there are more.
+    """
     target = reach.target
     if target.value is not None:
         places = history.tagged(JUDGED, [read_form(target.value)], limit + 1)
         answers = [(run, number + 1) for run, number in places[:limit]]
         calls = sound(history.numbered(places[:limit]))
         approvals = [event for event in sound(history.numbered(answers)) if event.kind == "approval"]
-        return calls + approvals, len(places) > limit
+        return calls + approvals, {run for run, _ in answers}, len(places) > limit
     if target.principal is None or not target.since:
-        return [], False
+        return [], set(), False
     earlier = history.tagged(SPEAKER, [target.principal], limit + 1, until=min(target.since, ALWAYS))
     found = history.of_runs({run for run, _ in earlier[:limit]}, ["write", "send"], _LEAST_EVENTS)
     is_cut_short = len(earlier) > limit or len(found) == _LEAST_EVENTS
-    return [event for event in sound(found) if reach.covers(_moment(event))], is_cut_short
+    events = [event for event in sound(found) if reach.covers(_moment(event))]
+    return events, {event.run_id for event in events}, is_cut_short
 
 
 def _approved(events: Iterable[Event]) -> Iterator[str]:
-    """The ids of the asks that a person approved."""
+    """The ids of the asks that a person approved. Each such call was then judged again."""
     asks: dict[tuple[str, str], str] = {}
     for event in events:
         if event.kind == "decision" and event.details["verdict"] == "ask":

@@ -60,6 +60,13 @@ class History:
         query = "SELECT DISTINCT run_id FROM {events} WHERE run_id < ? ORDER BY run_id DESC LIMIT ?"
         return [str(run) for (run,) in self._select(query, before, most)]
 
+    def count_runs(self, since: int, until: int) -> int:
+        """Of those that began between these times, with which their ids begin."""
+        runs = "SELECT DISTINCT run_id FROM {events} WHERE run_id >= ? AND run_id < ?"
+        return int(
+            self._select(f"SELECT count(*) FROM ({runs}) AS runs", f"{since:014x}", f"{until:014x}")[0][0]
+        )
+
     def of_run(self, run: str, most: int, *, after: int = -1) -> list[Event | Damaged]:
         return self._events("run_id = ? AND number > ? ORDER BY number LIMIT ?", run, after, most)
 

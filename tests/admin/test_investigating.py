@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from taintguard import GuardError
-from taintguard.admin import Admin
+from taintguard import GuardError, GuardWarning
+from taintguard.admin import Admin, overview
 from taintguard.errors import LedgerError
 from taintguard.ledger import tallies, trails
 from taintguard.ledger.cells import Cells
@@ -172,7 +172,49 @@ def test_an_approved_call_went_ahead(make_guard):
     with guard.run(prompt="Pay") as run:
         run.record("get_supplier", {}, GOOD)
         pay(GOOD, 20_000)
-    assert "ask" in [call.verdict for call in Admin(guard).impact(origin=SUPPLIER).allowed]
+    found = Admin(guard).impact(origin=SUPPLIER)
+    assert ([call.verdict for call in found.allowed], found.refused) == (["allow"], ())
+
+
+def test_a_timeline_counts_what_was_withheld_and_says_that_more_is_nested(guard, admin):
+    notes = guard.memory({"a": "From before"}, name="notes", withhold="untrusted")
+    with guard.run() as outer, guard.run() as run:
+        notes.get("a")
+        for _ in range(100):
+            guard.run().__enter__().__exit__(None, None, None)
+        assert not admin.timeline(run.id).has_more_nested
+        guard.run().__enter__().__exit__(None, None, None)
+    found = admin.timeline(run.id)
+    assert (found.steps[1].withheld, found.steps[1].summary.endswith(", 1 withheld")) == (1, True)
+    assert (len(found.nested), found.has_more_nested, len(admin.timeline(outer.id).nested)) == (100, True, 1)
+
+
+@on_both
+def test_a_run_of_a_forked_worker_has_its_agent(guard, notes, admin, monkeypatch):
+    monkeypatch.setattr(guard._services.ledger.events, "_branch", 5 << 32)
+    paying(guard, notes, agent="billing")
+    assert [call.agent for call in admin.decisions()] == ["billing"]
+
+
+@on_both
+def test_a_call_whose_event_is_damaged_does_not_vanish(guard, notes, admin, home):
+    paying(guard, notes)
+    admin.runs()
+    sql(home, "UPDATE events SET sealed = x'00' WHERE kind = 'decision'")
+    with pytest.warns(GuardWarning, match="lacks 1 "):
+        assert admin.decisions() == []
+    found = admin.impact(value=EVIL)
+    assert (found.was_seen, found.unreadable) == (True, 1)
+
+
+@on_both
+def test_an_overview_says_that_it_is_short(guard, admin, home, monkeypatch):
+    monkeypatch.setattr(overview, "_SETTLING", -1000)
+    guard.run(), guard.run()
+    assert admin.overview().uncounted_runs == 0
+    sql(home, "DELETE FROM cells WHERE kind = 'tally'")
+    guard.run()
+    assert (admin.overview().runs, admin.overview().uncounted_runs) == (1, 2)
 
 
 @on_both

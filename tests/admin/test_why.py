@@ -5,7 +5,7 @@ import pytest
 from taintguard import GuardError, GuardWarning
 from taintguard.admin import Admin
 from tests.admin.test_investigating import notes, paying, poison  # noqa: F401
-from tests.admin.test_revocation import fetch, relay
+from tests.admin.test_revocation import fetch, moment, relay
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, on_both, sql
 
 # ruff: noqa: F811
@@ -108,6 +108,19 @@ def test_an_allowed_call_and_then_a_revoked_origin(guard, notes, admin):
     nodes = {node.kind: node for node in admin.why(paying(guard, notes, "a")[1].id).nodes}
     assert "revoked" in nodes
     assert (revocation.id in nodes["origin"].detail, nodes["origin"].trusted) == (True, False)
+
+
+def test_a_revocation_of_another_period_does_not_name_the_origin(guard, notes, admin):
+    fetch(guard, notes, "a")
+    admin.revoke(origin=SUPPLIER, since=moment())
+    origin = admin.why(paying(guard, notes, "a")[1].id).nodes[0]
+    assert (origin.title, origin.trusted, origin.revoked_by) == (SUPPLIER, True, None)
+
+
+def test_more_values_than_it_follows(make_guard):
+    guard = make_guard('[[tools.mail.rules]]\narg = "to"\nfrom = ["tool:crm"]')
+    with guard.run(prompt=" ".join(to := [f"user{number}@acme.example" for number in range(20)])) as run:
+        assert Admin(guard).why(run.check("mail", {"to": to}).id).is_cut_short
 
 
 @on_both
