@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from taintguard.cli import reports
+from taintguard.cli import chains, reports
 from taintguard.cli.options import Commands, add_admin, add_command, open_admin
 from taintguard.cli.output import show
 from taintguard.cli.targets import add_target, target_in, value_of
@@ -24,12 +24,13 @@ def add_to(commands: Commands) -> None:
     )
     trace = add_command(commands, "trace", "find every note, message and call that held a value", _trace)
     trace.add_argument("value", help="- reads it from stdin, where `ps` does not show it")
-    why = add_command(commands, "why", "follow a refused call back to its first origin", _why)
+    why = add_command(commands, "why", "follow a call back to its first origin", _why)
     why.add_argument("decision", help="its id; of the run's part, the last digits will do")
     impact = add_command(commands, "impact", "show all that descends from a source", _impact)
     add_target(impact, required=True)
     for parser in (runs, decisions, trace, impact):
         parser.add_argument("--limit", type=int, metavar="N", help="show at most so many")
+    decisions.set_defaults(limit=50)
     for parser in (runs, decisions, trace, why, impact):
         add_admin(parser)
 
@@ -57,8 +58,9 @@ def _runs(options: argparse.Namespace) -> int:
 
 def _decisions(options: argparse.Namespace) -> int:
     with open_admin(options) as admin:
-        steps = admin.decisions(verdict=options.verdict, **given(options, "limit"))
-    show(options.json, steps, lambda: reports.steps_table(steps) if steps else "No such calls.")
+        steps = admin.decisions(verdict=options.verdict, limit=options.limit)
+    more = "\nThese are only the latest. Raise --limit for any more." * (len(steps) == options.limit)
+    show(options.json, steps, lambda: reports.steps_table(steps) + more if steps else "No such calls.")
     return 0
 
 
@@ -72,7 +74,7 @@ def _trace(options: argparse.Namespace) -> int:
 def _why(options: argparse.Namespace) -> int:
     with open_admin(options) as admin:
         found = admin.why(options.decision)
-    show(options.json, found, lambda: reports.chain(found))
+    show(options.json, found, lambda: chains.chain(found))
     return 0
 
 

@@ -1,10 +1,11 @@
 """An investigation's findings as text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from taintguard.admin.findings import Explanation, Impact, Node, RunSummary, Step, Timeline, Trace
+from taintguard.admin.findings import Impact, RunSummary, Step, Timeline, Trace
 from taintguard.approvers.display import visible
-from taintguard.cli.output import BOLD, DIM, GREEN, RED, YELLOW, counted, paint, table, when
+from taintguard.cli.output import BOLD, counted, paint, table, when
+from taintguard.labels import kind_of
 
 NEVER_SEEN = "Nothing that was ever recorded matches this. Check it for a typo."
 _ROWS = 20  # of one kind in a report; JSON has all
@@ -36,7 +37,7 @@ def runs_table(runs: Iterable[RunSummary]) -> str:
 
 def steps_table(steps: Iterable[Step]) -> str:
     rows = ([s.id, s.at and when(s.at), s.agent, trust(s.trusted), _with_origins(s)] for s in steps)
-    return table(["STEP", "TIME", "AGENT", "LABEL", "WHAT"], rows)
+    return table(["STEP", "TIME", "AGENT", "LABEL THEN", "WHAT"], rows)
 
 
 def _with_origins(step: Step) -> str:
@@ -58,6 +59,7 @@ def timeline(found: Timeline) -> str:
         parts.append(f"There are more steps: add --after {found.next}")
     if found.nested:
         parts.append(f"{paint('Nested runs', BOLD)}\n{runs_table(found.nested)}")
+    parts += ["More runs are nested in it than these."] * found.has_more_nested
     return "\n\n".join(parts)
 
 
@@ -74,53 +76,16 @@ def trace(found: Trace) -> str:
     return "\n\n".join(parts + ["These are only the latest. Raise --limit for more."] * found.is_cut_short)
 
 
-def chain(found: Explanation) -> str:
-    call = found.decision
-    head = [paint(visible(f"Decision {call.id}: {call.summary}"), BOLD)]
-    nodes = {node.id: node for node in found.nodes}
-    sources: dict[str, list[Node] | None] = {
-        each: [nodes[edge.source] for edge in found.edges if edge.target == each] for each in nodes
-    }
-    lines = _branch(found.nodes[-1], "", "", sources)
-    remarks = [*found.remarks, *["The chain is cut short: it has more branches."] * found.is_cut_short]
-    parts = [head + [f"  {visible(reason)}" for reason in call.reasons], lines, map(visible, remarks)]
-    return "\n\n".join(filter(None, map("\n".join, parts)))
-
-
-def _branch(node: Node, first: str, rest: str, sources: dict[str, list[Node] | None]) -> Iterator[str]:
-    """A node and, beneath it, where it came from. Only a fork indents."""
-    earlier = sources.get(node.id, [])
-    yield first + _node(node) + " (as above)" * (earlier is None)
-    if earlier:
-        sources[node.id] = None
-        for source in earlier:
-            is_fork, rail = len(earlier) > 1, "  " if source is earlier[-1] else "| "
-            yield from _branch(source, f"{rest}{'+ ' * is_fork}<- ", rest + rail * is_fork, sources)
-
-
-def _node(node: Node) -> str:
-    what = {"note": "note in ", "run": "run of ", "origin": "origin ", "unlabelled": "unlabelled item in "}
-    title = node.detail if node.kind == "decision" else what.get(node.kind, "") + node.title
-    facts = [
-        trust(node.trusted),
-        when(node.at) if node.at else None,
-        node.run if node.kind == "run" else None,
-    ]
-    facts += [node.detail] * (node.kind != "decision")
-    style = YELLOW if node.trusted is None else GREEN if node.trusted else RED
-    return f"{paint(visible(title), style)}  {paint(visible(', '.join(filter(None, facts))), DIM)}".rstrip()
-
-
 def reach(found: Impact) -> str:
     if not found.was_seen:
         return NEVER_SEEN
     if not (found.runs or found.unreadable):
         return "It was seen, but not in this period."
-    stores = ", ".join(f"{number:,} in {visible(store)}" for store, number in found.notes_by_store.items())
+    stores = ", ".join(f"{number:,} to {visible(store)}" for store, number in found.writes_by_store.items())
     calls = len(found.allowed) + len(found.refused)
     lines = [
         f"It reaches {'at least ' * found.is_cut_short}{counted(len(found.runs), 'run')}, "
-        f"{counted(sum(found.notes_by_store.values()), 'note')}{f' ({stores})' * bool(stores)}, "
+        f"{counted(len(found.notes), 'write')}{f' ({stores})' * bool(stores)}, "
         f"{counted(len(found.messages), 'message')} and {counted(calls, 'call')}, "
         f"of which {len(found.allowed):,} went ahead."
     ]
@@ -129,8 +94,11 @@ def reach(found: Impact) -> str:
         lines.append(
             visible(f"Origins: {', '.join(found.origins[:_ROWS])}") + f" and {more} more" * (more > 0)
         )
+    if any(kind_of(origin) == "memory" for origin in found.origins):
+        lines.append("It also reaches every item in those stores. Only what came of reading them is counted.")
     if found.unreadable:
-        lines.append(f"Events are pruned or damaged in {counted(found.unreadable, 'run')} that it reaches.")
+        runs = counted(found.unreadable, "run")
+        lines.append(f"Events are pruned, damaged or yet to arrive in {runs} that it reaches.")
     return "\n".join(lines + ["This list is cut short. Raise --limit for more."] * found.is_cut_short)
 
 
@@ -142,7 +110,7 @@ def impact(found: Impact) -> str:
     sections = [
         calls_that_ran(found),
         _section("Calls that were refused", steps_table(found.refused[:_ROWS]), found.refused),
-        _section("Notes", steps_table(found.notes[:_ROWS]), found.notes),
+        _section("Writes", steps_table(found.notes[:_ROWS]), found.notes),
         _section("Messages", steps_table(found.messages[:_ROWS]), found.messages),
         _section("Runs", runs_table(found.runs[:_ROWS]), found.runs),
     ]

@@ -71,7 +71,8 @@ def _revoke(admin: Admin, options: argparse.Namespace) -> None:
         raise GuardError(f"{done}. But its reach cannot be shown: {error}") from None
     if not found.was_seen:
         print(f"warning: {reports.NEVER_SEEN} It is in force for what comes later.", file=sys.stderr)
-    text = f"{done}\n{reports.reach(found)}" if found.was_seen else done
+    late = "What running processes did in the last second may be missing: `taintguard impact` will have it."
+    text = f"{done}\n{reports.reach(found)}\n{late}" if found.was_seen else done
     calls = f"\n\n{reports.calls_that_ran(found)}" if found.allowed else ""
     show(options.json, {"revocation": made, "impact": found}, lambda: text + calls)
 

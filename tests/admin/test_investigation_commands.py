@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from taintguard.cli import main
+from taintguard.stores import NoteStore
 from tests.admin.test_investigating import notes, paying, poison  # noqa: F401
 from tests.admin.test_revocation import fetch
 from tests.support import EVIL, ROOT, SUPPLIER, WEB, on_both
@@ -42,9 +43,10 @@ def test_each_command_as_text_and_as_json(guard, notes, command):
         ("runs", "--limit", "1"): f"--before {payer.id}",
         ("runs", payer.id[-6:]): "read from notes: 1 item, 1 labelled",
         ("decisions",): decision.id,
+        ("decisions", "--limit", "1"): "only the latest",
         ("trace", "-"): "1 write, 1 read and 1 call, in 2 runs",
-        ("why", decision.id): f"\n<- origin {WEB}",
-        ("impact", "--origin", "web", "--since", "2h"): "2 runs, 1 note (1 in notes), 0 messages and 1 call",
+        ("why", decision.id): f"untrusted   which read the origin {WEB}",
+        ("impact", "--origin", "web", "--since", "2h"): "2 runs, 1 write (1 to notes), 0 messages and 1 call",
     }.items():
         text = command(*words, stdin=EVIL + "\n")
         assert expected in text
@@ -65,6 +67,31 @@ def test_revoke_previews_applies_lists_and_undoes(guard, notes, admin, command):
     assert (by_run.run, by_run.reason, by_value.value) == (run.id, "Edited", EVIL)
     assert "Undid" in command("revoke", "undo", by_run.id[:6])
     assert [bool(each["undone_at"]) for each in command("revoke", "list", "--json")] == [True, False]
+
+
+def test_a_note_is_one_write_and_a_report_says_what_it_lacks(guard, command, tmp_path):
+    with NoteStore(tmp_path / "notes") as store, guard.run(prompt="Look") as run:
+        run.record("get_supplier", {}, EVIL)
+        (notes := guard.memory(store, name="notes")).append("briefs", EVIL)
+        notes.read("briefs")
+    assert "every item in those stores" in command("impact", "--origin", "memory:notes")
+    report = command("revoke", "--origin", SUPPLIER)
+    assert ("1 write (1 to notes)" in report, "last second may be missing" in report) == (True, True)
+
+
+def test_a_chain_reads_as_a_sentence_with_the_labels_of_the_time(guard, notes, admin, command):
+    writer = fetch(guard, notes, "a", agent="researcher")
+    made = admin.revoke(run=writer.id)
+    payer, decision = paying(guard, notes, "a")
+    assert [line[22:] for line in command("why", decision.id).split("\n\n")[1].splitlines()] == [
+        "LABEL THEN  CHAIN",
+        "untrusted   call to pay_invoice blocked",
+        f"untrusted   made by the run {payer.id}",
+        "-           |- which was reached by a revocation",
+        "trusted     `- which read a note in notes",
+        f"trusted        written by the run {writer.id} of researcher (named by the revocation {made.id})",
+        f"trusted        which read the origin {SUPPLIER} (through get_supplier)",
+    ]
 
 
 def test_a_target_that_was_never_seen_is_called_a_typo(guard, notes, command):
