@@ -63,9 +63,8 @@ def _words(node: Node) -> str:
         return node.detail
     if node.kind == "run":
         agent = f" of {node.title}" * (node.title != "a run")
-        return f"the run {node.run}{agent}" + f" (named by the revocation {node.revoked_by})" * bool(
-            node.revoked_by
-        )
+        named = f", named by the revocation {node.revoked_by}" * bool(node.revoked_by)
+        return f"a run{agent} ({node.run}{named})"
     lead = {
         "note": "a note in ",
         "message": "a ",

@@ -86,10 +86,10 @@ def test_a_chain_reads_as_a_sentence_with_the_labels_of_the_time(guard, notes, a
     assert [line[22:] for line in command("why", decision.id).split("\n\n")[1].splitlines()] == [
         "LABEL THEN  CHAIN",
         "untrusted   call to pay_invoice blocked",
-        f"untrusted   made by the run {payer.id}",
+        f"untrusted   made by a run ({payer.id})",
         "-           |- which was reached by a revocation",
         "trusted     `- which read a note in notes",
-        f"trusted        written by the run {writer.id} of researcher (named by the revocation {made.id})",
+        f"trusted        written by a run of researcher ({writer.id}, named by the revocation {made.id})",
         f"trusted        which read the origin {SUPPLIER} (through get_supplier)",
     ]
 
