@@ -32,6 +32,7 @@ class Checked(NamedTuple):
     entry: Found
     match: _Match | None
     marks: Sequence[str] = ()  # the origins that revocations add
+    is_damaged: bool = False  # it has a record, which proves nothing
 
     @property
     def records(self) -> list[Record]:
@@ -53,12 +54,13 @@ class _Tally(NamedTuple):
     writes: dict[str, Label]  # by the id of each span that wrote some of it
 
 
-def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
+def look_up(store: Store, found: Sequence[Found], *, strict: bool = False) -> Doing[list[Checked]]:
+    """With `strict`, the ledger's error is raised, so that it cannot pass for items with no record."""
     ledger = store.services.ledger
     options = [_options(store, entry) for entry in found]
     items = [item for each in options for _, item in each]
     outcome = (yield Blocking(partial(ledger.look_up, items, ledger.deadline()))) if items else Outcome([])
-    proofs = iter([Proof([])] * len(items) if outcome.error else outcome.value)
+    proofs = iter([Proof([])] * len(items) if outcome.error and not strict else outcome.unwrap())
     checked, in_force = [], ledger.revocations.in_force
     damaged = False
     for entry, each in zip(found, options, strict=True):
@@ -69,7 +71,7 @@ def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
             marks = [mark for _, its_marks in _claims_under(in_force, store, best) for mark in its_marks]
             checked.append(Checked(store, entry, best, marks))
         else:
-            checked.append(Checked(store, entry, None))
+            checked.append(Checked(store, entry, None, is_damaged=bool(best)))
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
