@@ -32,7 +32,7 @@ class Checked(NamedTuple):
     entry: Found
     match: _Match | None
     marks: Sequence[str] = ()  # the origins that revocations add
-    is_damaged: bool = False  # it has a record, which proves nothing
+    is_in_doubt: bool = False  # it may have a record, but the ledger failed or the record is damaged
 
     @property
     def records(self) -> list[Record]:
@@ -71,7 +71,7 @@ def look_up(store: Store, found: Sequence[Found], *, strict: bool = False) -> Do
             marks = [mark for _, its_marks in _claims_under(in_force, store, best) for mark in its_marks]
             checked.append(Checked(store, entry, best, marks))
         else:
-            checked.append(Checked(store, entry, None, is_damaged=bool(best)))
+            checked.append(Checked(store, entry, None, (), bool(outcome.error or best)))
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
