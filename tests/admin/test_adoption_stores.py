@@ -67,12 +67,17 @@ def test_a_mapping(guard, cycle):
 def test_key_value(guard, cycle, is_shared):
     bare = InMemoryStore()
     for key, text in TEXTS.items():
-        bare.set(f"old/{key}", text, {"by": "hand"})
+        bare.set(f"old/{key}", text, {"agent": "old", "format": "text"})
     s = SharedMemory(guard, bare) if is_shared else guard.memory(bare, name="s")
     get, put = (s.read, s.write) if is_shared else (s.get, s.set)
     if is_shared:
         s.advance_turn()
     cycle(s, [lambda: get("old/k0"), s.list], [], lambda: put("new", "Hello"))
+
+
+def test_shared_memory_cannot_adopt_what_it_could_not_have_written(guard, admin):
+    (bare := InMemoryStore()).set("old/a", "Hello")
+    assert list(adopt_all(admin, SharedMemory(guard, bare)).skipped) == ["unsupported"]
 
 
 def test_notes(guard, cycle, tmp_path):

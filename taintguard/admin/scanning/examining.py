@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
-from os.path import commonprefix
+from itertools import islice, takewhile
 from typing import Any, Literal, TypeAlias, get_args
 
 from taintguard.admin.scanning.listing import Entry, name_of
@@ -45,7 +44,7 @@ class ScannedEntry:
 class Examined:
     def __init__(self, store: Store, entry: Entry, checked: Sequence[Checked]) -> None:
         self._store, self.entry, self.checked = store, entry, checked
-        self.state = min(map(_state_of, checked), key=STATES.index, default="unlabelled")
+        self.state: State = min(map(_state_of, checked), key=STATES.index, default="unlabelled")
 
     @cached_property
     def _items(self) -> list[Item | None]:
@@ -85,7 +84,7 @@ class Examined:
         """Each field under the part of its key that the others do not share."""
         keys = [each.readings[0].key if each.readings else () for each in self.entry.found]
         paths = [[name_of([part]) for part in key] if isinstance(key, list | tuple) else [] for key in keys]
-        shared = len(commonprefix(paths))
+        shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
         for found, path, has_secret in zip(self.entry.found, paths, secrets, strict=True):
             name = self._store.services.redactor.redact("/".join(path[shared:]))
             reading = found.readings[0] if found.readings else None
@@ -110,7 +109,7 @@ def check(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
 
 def _catch_up(ledger: Ledger) -> None:
     ledger.revocations.refresh(ledger.deadline())
-    if not all(map(ledger.keys.sealer, ledger.backend.key_ids(ledger.deadline()))):
+    if set(ledger.backend.key_ids(ledger.deadline())) - {key.id for key in ledger.keys.finding}:
         raise LedgerError(
             "This process lacks one of the ledger's keys, so an entry with a label could seem to have none. "
             "Supply every key."
@@ -134,7 +133,7 @@ def _writer(checked: Checked) -> str | None:
 
 def _state_of(checked: Checked) -> State:
     if not checked.records:
-        return "damaged" if checked.is_damaged else "unlabelled"
+        return "damaged" if checked.is_in_doubt else "unlabelled"
     label = checked.label_for(_writer(checked))
     return "revoked" if REVOKED in label.origins else "trusted" if label.trusted else "untrusted"
 

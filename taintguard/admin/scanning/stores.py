@@ -8,10 +8,12 @@ from taintguard.admin.scanning.listing import PAGE, Described, Entry, Listing, S
 from taintguard.calls import Doing
 from taintguard.memory.kinds import is_a
 from taintguard.memory.known import kind_of
-from taintguard.memory.known.key_value import is_memory_store
-from taintguard.state import WrappedStore
+from taintguard.memory.known.key_value import found_entry, is_memory_store
+from taintguard.memory.method import Found
+from taintguard.memory.proxy import described_methods
+from taintguard.memory.reading import Checked
 from taintguard.team import SharedMemory
-from taintguard.team.entries import RESERVED_PREFIXES, field_of
+from taintguard.team.entries import RESERVED_PREFIXES, Stored, field_of, written
 from taintguard.team.steps import ask
 
 
@@ -54,6 +56,14 @@ class _KeyValue(Source):
 
 class _Shared(_KeyValue):
     hidden = RESERVED_PREFIXES
+
+    def _entry(self, key: Any, entry: Any) -> Entry:
+        found = found_entry(entry, key)
+        try:
+            written(Stored(str(key), entry), Checked(self.store, found, None))
+        except (ValueError, RecursionError):  # then it reads as unknown, whatever record it has
+            found = Found(found.shown)
+        return Entry([key], key, [found])
 
 
 class _Notes(Source):
@@ -135,7 +145,7 @@ _KNOWN = {
 
 def source_of(store: Any, listing: Listing | None) -> Source:
     proxy = store._proxy if isinstance(store, SharedMemory) else store
-    if not isinstance(proxy, WrappedStore):
+    if (methods := described_methods(proxy)) is None:
         raise TypeError(f"a {type(store).__name__} is no wrapped store: pass what guard.memory returned")
     if not isinstance(listing, Listing | None):
         raise TypeError(f"listing must be a Listing, not a {type(listing).__name__}")
@@ -149,6 +159,6 @@ def source_of(store: Any, listing: Listing | None) -> Source:
             return known(proxy)
     elif is_memory_store(bare):
         return _KeyValue(proxy)
-    elif isinstance(bare, Mapping) and "items" in store._self_methods:
+    elif isinstance(bare, Mapping) and "items" in methods:
         return _Mapping(proxy)
     raise TypeError(f"taintguard cannot list a {type(bare).__name__} by itself: describe it with a Listing")

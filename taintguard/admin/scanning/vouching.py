@@ -49,7 +49,7 @@ class Voucher:
         # The others first: after an interruption, an entry that lacks some must still be unlabelled.
         checked = [*others, *(item for each in entries for item in each.checked)]
         items = (
-            item_of(self._store, each.entry) for each in checked if not (each.records or each.is_damaged)
+            item_of(self._store, each.entry) for each in checked if not (each.records or each.is_in_doubt)
         )
         distinct = {(item.content.canonical, item.key and item.key.canonical): item for item in items if item}
         for page in pages(distinct.values()):
@@ -61,7 +61,8 @@ class Voucher:
         claims = [self._claim(item, values) for item in items]
         run.descent.commit_links(ledger.deadline())
         at = run.family.now()
-        records = [Record(new_id(), at, name, run.id, claim, run.agent, linked=True) for claim in claims]
+        # With no agent, since shared memory holds a record's agent against the entry's namespace.
+        records = [Record(new_id(), at, name, run.id, claim, linked=True) for claim in claims]
         rows = ledger.commit(list(zip(items, records, strict=True)), ledger.deadline())
         # An agent has written the same item since the look-up, and its record stands alone.
         if late := [added for added, earlier in rows if earlier]:
