@@ -153,7 +153,7 @@ def source_of(store: Any, listing: Listing | None) -> Source:
         return Described(proxy, listing)
     if proxy is not store:
         return _Shared(proxy)
-    bare = store.__wrapped__
+    bare = Source(proxy).bare
     if kind := kind_of(bare):
         if known := next(filter(None, map(_KNOWN.get, kind.classes)), None):
             return known(proxy)

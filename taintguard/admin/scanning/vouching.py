@@ -40,7 +40,8 @@ class Voucher:
     def _run(self) -> RunState:
         run = RunState(self._store.services, agent="taintguard adopt")
         run.read([], self._origin, self._policy)
-        run.log("adopt", {"store": self._store.name, "origin": self._origin, "trusted": self.label.trusted})
+        details = {"store": self._store.name, "origin": self._origin, "trusted": self.label.trusted}
+        run.log("adopt", details, origins=[self._origin])
         self.run_id = run.id
         return run
 
@@ -70,7 +71,7 @@ class Voucher:
         kept = [record.id for record, row in zip(records, rows, strict=True) if not row.earlier]
         counts = {"items": len(items), "labelled": len(kept), "redacted": 0}
         details = {"store": name, **counts, "records": kept, "trusted": self.label.trusted, "stored": True}
-        run.log("write", details, values, at)
+        run.log("write", details, values, at, origins=[self._origin])
         ledger.events.flush()
 
     def _claim(self, item: Item, values: set[str]) -> Claim:
