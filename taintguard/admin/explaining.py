@@ -129,7 +129,7 @@ class Explainer:
                     left, found = left - shared, True
         for event in past:
             origins = self._as_seen_by(node, event.run_id, origins_in(event))
-            if event.kind in ("observe", "result"):
+            if event.kind in ("observe", "result", "adopt"):
                 for origin in sorted(left & origins):
                     self._graph.link(
                         self._graph.origin(origin, event), self._graph.reader(node, event), "read"

@@ -12,7 +12,7 @@ from taintguard.lineage import Author
 _MAX_RUNS = 1000
 _MAX_EVENTS = 30_000
 _MAX_RELATIVES = 200
-_INTAKE = ("observe", "result", "read", "receive", "resume", "inherit")
+_INTAKE = ("observe", "adopt", "result", "read", "receive", "resume", "inherit")
 
 
 class Pasts:

@@ -111,3 +111,14 @@ def test_two_processes_and_an_async_store(tmp_path, monkeypatch):
         return json.loads(subprocess.check_output([*command, "--json", *more], cwd=tmp_path))
 
     assert adopt("--confirm", adopt()["confirm"])["run"]
+
+
+def test_a_refusal_is_traced_back_to_the_adoption(ask, app, guard, admin):
+    admin.adopt(app.notes, admin.scan(app.notes).entries, origin="adopted:other")
+    with guard.run(prompt="Pay") as run:
+        app.notes["suppliers/acme"]
+        decision = run.check("pay_invoice", {"iban": GOOD})
+    guard._services.ledger.events.flush()
+    last = ask("why", decision.id).splitlines()[-1]
+    assert "adopted:other" in last
+    assert "not recorded" not in last
