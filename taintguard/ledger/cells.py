@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import Backend, CellRow
-from taintguard.ledger.keys import Key, Keyring
+from taintguard.ledger.keys import Key, Keyring, Ring
 
 VERSION = 1
 
@@ -24,50 +24,67 @@ class Cells:
         self._kind = kind
 
     def read(self, names: Collection[str], deadline: float) -> dict[str, Cell]:
-        addresses = self._addresses(names, deadline)
-        return self._by_name(self._backend.find_cells(list(addresses), deadline), addresses)
+        while True:
+            ring, addresses = self._addresses(names, deadline)
+            rows = self._backend.find_cells(list(addresses), deadline)
+            if self._keys.is_current(ring):
+                return self._by_name(rows, addresses, ring)
 
     def change(
         self, names: Collection[str], change: Callable[[dict[str, Cell]], Mapping[str, Cell]], deadline: float
     ) -> None:
         """Atomically put what `change` returns in place of the cells that it is given."""
-        addresses = self._addresses(names, deadline)
+        is_done = False
 
         def change_rows(rows: list[CellRow]) -> list[CellRow]:
-            return [self.seal(name, cell) for name, cell in change(self._by_name(rows, addresses)).items()]
+            nonlocal is_done
+            # While we waited for the lock, another process may have moved a cell to a key that is new to us.
+            if not (is_done := self._keys.is_current(ring)):
+                return rows
+            changed = change(self._by_name(rows, addresses, ring))
+            return [self.seal(name, cell, ring.writing) for name, cell in changed.items()]
 
-        self._backend.change_cells(list(addresses), change_rows, deadline)
+        while not is_done:
+            ring, addresses = self._addresses(names, deadline)
+            self._backend.change_cells(list(addresses), change_rows, deadline)
 
     def all(self, deadline: float) -> Iterator[Cell | None]:
         """With None for each that is damaged."""
-        return map(self._unseal, self._backend.cells_of_kind(self._kind, deadline))
+        rows = self._backend.cells_of_kind(self._kind, deadline)
+        sealers = self._keys.follow(deadline).sealers
+        return (unseal(row, sealers) for row in rows)
 
-    def _addresses(self, names: Collection[str], deadline: float) -> dict[bytes, str]:
+    def _addresses(self, names: Collection[str], deadline: float) -> tuple[Ring, dict[bytes, str]]:
         # A cell moves to the key of whoever last wrote it, and one that we cannot find would pass for empty.
-        if not all(map(self._keys.sealer, self._backend.key_ids(deadline))):
-            raise LedgerError("this process lacks one of the ledger's keys; give it all in TAINTGUARD_KEYS")
-        return {self._address(key, name): name for name in names for key in self._keys.finding}
+        is_known = tuple(self._backend.key_ids(deadline)) == self._keys.ring.registered
+        is_settled = is_known and not self._keys.ring.missing
+        ring = (self._keys.follow if is_settled else self._keys.sync)(deadline).complete()
+        return ring, {self._address(key, name): name for name in names for key in ring.finding}
 
     def _address(self, key: Key, name: str) -> bytes:
         return key.fingerprint(f"cell {self._kind}\0".encode(), name.encode())
 
-    def _by_name(self, rows: list[CellRow], addresses: Mapping[bytes, str]) -> dict[str, Cell]:
-        cells = {addresses[row.address]: cell for row in rows if (cell := self._unseal(row))}
+    def _by_name(self, rows: list[CellRow], addresses: Mapping[bytes, str], ring: Ring) -> dict[str, Cell]:
+        cells = {addresses[row.address]: cell for row in rows if (cell := unseal(row, ring.sealers))}
         if len(cells) < len(rows):
             raise LedgerError(f"a row of kind '{self._kind}' in the table 'cells' is forged or damaged")
         return cells
 
-    def seal(self, name: str, cell: Cell) -> CellRow:
-        key = self._keys.writing
-        row = CellRow(self._address(key, name), self._kind, cell.expires_at, VERSION, key.id, b"")
-        return row._replace(sealed=key.seal(cell.data, _context(row)))
+    def seal(self, name: str, cell: Cell, key: Key) -> CellRow:
+        return seal(self._address(key, name), self._kind, cell, key)
 
-    def _unseal(self, row: CellRow) -> Cell | None:
-        key = self._keys.sealer(row.key_id)
-        if key is None or row.version != VERSION or not isinstance(row.address, bytes):
-            return None
-        data = key.unseal(row.sealed, _context(row))
-        return None if data is None else Cell(data, row.expires_at)
+
+def seal(address: bytes, kind: str, cell: Cell, key: Key) -> CellRow:
+    row = CellRow(address, kind, cell.expires_at, VERSION, key.id, b"")
+    return row._replace(sealed=key.seal(cell.data, _context(row)))
+
+
+def unseal(row: CellRow, sealers: Mapping[str, Key]) -> Cell | None:
+    key = sealers.get(row.key_id)
+    if key is None or row.version != VERSION or not isinstance(row.address, bytes):
+        return None
+    data = key.unseal(row.sealed, _context(row))
+    return None if data is None else Cell(data, row.expires_at)
 
 
 def _context(row: CellRow) -> bytes:

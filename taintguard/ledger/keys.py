@@ -1,13 +1,9 @@
-"""Master keys, and the keys derived from each for one purpose apiece."""
+"""Master keys, the keys derived from each for one purpose apiece, and those that one process holds."""
 
-import base64
 import os
-import re
-import secrets
-import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
@@ -15,9 +11,11 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from taintguard.errors import LedgerError, report
+from taintguard.errors import LedgerError
+from taintguard.forks import HeldAcrossForks
 
 KEYS_VARIABLE = "TAINTGUARD_KEYS"
+SYNC_SECONDS = 0.5  # for how long a process may not have heard of a retirement
 _NONCE_SIZE = 12
 
 
@@ -26,11 +24,20 @@ class Key:
         def derive(purpose: bytes) -> bytes:
             return HKDF(SHA256(), length=32, salt=None, info=b"taintguard 1 " + purpose).derive(master)
 
-        self.id = derive(b"key id")[:8].hex()
-        self._fingerprints = HMAC(derive(b"fingerprints"), SHA256())
-        self._values = HMAC(derive(b"value hashes"), SHA256())
+        self._find_with(derive(b"key id")[:8].hex(), derive(b"fingerprints") + derive(b"value hashes"))
         # SIV, because forks and restored machines share one key, and a repeated nonce must not be fatal.
         self._cipher = AESGCMSIV(derive(b"sealing"))
+
+    @classmethod
+    def retired(cls, key_id: str, finding_subkeys: bytes) -> Self:
+        """It finds what that key addressed, and opens nothing."""
+        key = cls(os.urandom(32))
+        key._find_with(key_id, finding_subkeys)
+        return key
+
+    def _find_with(self, key_id: str, subkeys: bytes) -> None:
+        self.id, self.finding_subkeys = key_id, subkeys
+        self._fingerprints, self._values = HMAC(subkeys[:32], SHA256()), HMAC(subkeys[32:], SHA256())
 
     def fingerprint(self, header: bytes, data: bytes) -> bytes:
         mac = self._fingerprints.copy()
@@ -55,73 +62,71 @@ class Key:
             return None
 
 
-class Keyring:
-    """The keys of one process."""
+class Ring(NamedTuple):
+    """A process's keys at one moment."""
 
-    def __init__(self, keys: Sequence[Key]) -> None:
-        self.writing = keys[0]
-        self.finding = list(keys)  # each under which a row may be addressed, the writing one first
-        self._sealing = {key.id: key for key in keys}
+    stamp: object = None  # of the key file
+    held: tuple[Key, ...] = ()  # the masters that it was given
+    sealers: Mapping[str, Key] = {}  # those of them that are not retired, the writing one first
+    finding: tuple[Key, ...] = ()  # each under which a row may be addressed, the sealers first
+    registered: tuple[str, ...] = ()
+    retired: frozenset[str] = frozenset()  # by any row that says so: a forged one can only take trust away
+    proven_retired: frozenset[str] = frozenset()  # by a row that a sealer opens
+    missing: frozenset[str] = frozenset()  # the ledger's, that it has in no form
+
+    @property
+    def writing(self) -> Key:
+        if not self.sealers:
+            raise LedgerError("this process has only retired keys; give it the current one")
+        return self.finding[0]
+
+    def complete(self) -> Self:
+        """For a search in which a row that cannot be found would pass for one that is not there."""
+        if self.missing:
+            raise LedgerError("this process lacks one of the ledger's keys; see `taintguard keys status`")
+        return self
+
+
+class Keyring(HeldAcrossForks):
+    """The keys of one process, which follow its key file and the ledger's retirements."""
+
+    def __init__(
+        self, stamp: Callable[[], object], load: Callable[[Ring, float], Ring], timeout: float
+    ) -> None:
+        super().__init__()
+        self._stamp, self._load, self._timeout = stamp, load, timeout
+        self.ring = Ring()
+        self._due = 0.0
+
+    @property
+    def writing(self) -> Key:
+        return self.ring.writing
+
+    @property
+    def finding(self) -> tuple[Key, ...]:
+        return self.ring.finding
 
     def sealer(self, key_id: str) -> Key | None:
         """The key that opens a row, if this process has it."""
-        return self._sealing.get(key_id)
+        if key := self.ring.sealers.get(key_id):
+            return key
+        return self.follow(time.monotonic() + self._timeout).sealers.get(key_id)
 
+    def is_current(self, ring: Ring) -> bool:
+        return ring.stamp == self._stamp()
 
-def load_keys(key_file: Path, known_ids: Sequence[str]) -> list[Key]:
-    """The keys for a ledger that has used `known_ids`. The first one writes; all of them read."""
-    if text := os.environ.get(KEYS_VARIABLE, "").strip():
-        keys = _parse(text, KEYS_VARIABLE)
-    elif known_ids and not key_file.exists():
-        keys = []  # a new key would only hide the loss of the old one
-    else:
-        keys = _parse(_read_or_create(key_file), str(key_file))
-    missing = set(known_ids) - {key.id for key in keys}
-    remedy = f"Put the ledger's key in {KEYS_VARIABLE}, or copy its key file to {key_file}."
-    if known_ids and missing == set(known_ids):
-        given = "none of the keys supplied is its own" if keys else "no key was supplied"
-        raise LedgerError(f"The ledger is already in use, and {given}. {remedy}")
-    if missing:
-        report(f"{len(missing)} of the ledger's keys are missing, so their labels read as unknown. {remedy}")
-    return keys
+    def follow(self, deadline: float) -> Ring:
+        """Before each use. The key file is watched by `stat`: a timer would leave a gap after a rotation."""
+        if time.monotonic() < self._due and self.is_current(ring := self.ring):
+            return ring
+        return self.sync(deadline)
 
-
-def _parse(text: str, source: str) -> list[Key]:
-    masters = [_decode(word) for word in re.findall(r"[^\s,]+", text)]
-    if not masters or None in masters:
-        raise LedgerError(
-            f"{source} must hold keys of 32 bytes in base64 or hex, newest first, with commas between. "
-            "`openssl rand -base64 32` makes one."
-        )
-    return [Key(master) for master in dict.fromkeys(masters) if master]
-
-
-def _decode(word: str) -> bytes | None:
-    if re.fullmatch(r"[0-9A-Fa-f]{64}", word):
-        return bytes.fromhex(word)
-    if re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", word):
-        return base64.urlsafe_b64decode(word[:43] + "=")
-    return None
-
-
-def _read_or_create(path: Path) -> str:
-    if not path.exists():
-        _create(path)
-    if os.name == "posix" and path.stat().st_mode & 0o077:
-        report(f"Other users can read the key file, and so forge labels. Run: chmod 600 {path}")
-    return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def _create(path: Path) -> None:
-    """Linking a finished file into place lets one process win, and shows nobody half a key."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".key-")  # mode 0600
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(base64.b64encode(secrets.token_bytes(32)) + b"\n")
-            file.flush()
-            os.fsync(descriptor)
-        with suppress(FileExistsError):
-            os.link(draft, path)
-    finally:
-        os.unlink(draft)
+    def sync(self, deadline: float) -> Ring:
+        """Ask the ledger too."""
+        while True:
+            due = time.monotonic() + SYNC_SECONDS
+            loaded = self._load(before := self.ring, deadline)
+            with self.lock:
+                if self.ring is before:  # or another thread may know better
+                    self.ring, self._due = before if loaded == before else loaded, due
+                    return self.ring

@@ -16,12 +16,14 @@ from taintguard.ledger.backend import Backend, Committed, RowId
 from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue, Queued, Tags
-from taintguard.ledger.keys import Key, Keyring, load_keys
+from taintguard.ledger.keyfile import KeySource
+from taintguard.ledger.keys import Keyring
 from taintguard.ledger.lessons import Lessons
 from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
 from taintguard.ledger.records import UNKEYED, Item, Record
+from taintguard.ledger.registry import open_keyring
 from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
 from taintguard.ledger.sqlite import SqliteBackend
@@ -41,10 +43,11 @@ class Proof(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, backend: Backend, keys: Keyring, timeout: float) -> None:
+    def __init__(self, backend: Backend, key_source: KeySource, timeout: float, deadline: float) -> None:
         self._measured = Measured(backend)
         self.backend = backend = cast(Backend, self._measured)
-        self.keys = keys
+        self.key_source = key_source
+        self.keys = keys = open_keyring(backend, key_source, timeout, deadline)
         self._timeout = timeout
         self.links = Links(backend, keys, timeout)
         self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
@@ -66,7 +69,7 @@ class Ledger:
         try:
             backend = _open_backend(home, url, deadline, create)
             try:
-                return cls(backend, Keyring(_register_keys(backend, home / "key", deadline)), timeout)
+                return cls(backend, KeySource(home / "key"), timeout, deadline)
             except BaseException:
                 backend.close()
                 raise
@@ -84,10 +87,10 @@ class Ledger:
         self, writes: Sequence[tuple[Item, Record]], deadline: float, links: Sequence[Link] = ()
     ) -> list[Committed]:
         """Add records. Each replaces earlier ones only once the store has taken its item."""
-        rows, rivals, keys = [], [], self.keys.finding
+        rows, rivals, ring = [], [], self.keys.follow(deadline)
         for item, record in writes:
-            addresses = [item.address(key, record.claim) for key in keys]
-            rows.append(records.seal(record, addresses[0], keys[0]))
+            addresses = [item.address(key, record.claim) for key in ring.finding]
+            rows.append(records.seal(record, addresses[0], ring.writing))
             rivals.append(addresses)
         return self.backend.add_records(rows, rivals, deadline, self.links.statements(links))
 
@@ -96,6 +99,7 @@ class Ledger:
 
     def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
         """In one query. Equal items get the same `Proof` object."""
+        self.keys.follow(deadline)
         questions = [self._prefixes(item) for item in items]
         distinct = list(dict.fromkeys(questions))
         prefixes = list({prefix for question in distinct for group in question for prefix in group})
@@ -183,21 +187,14 @@ def _open_backend(home: Path, url: str | None, deadline: float, create: bool) ->
     return PostgresBackend(url, deadline, create=create)
 
 
-def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Key]:
-    while True:  # twice at most: another process may register its own key first, and `load_keys` then raises
-        known = backend.key_ids(deadline)
-        keys = load_keys(key_file, known)
-        ids = [key.id for key in keys]
-        if set(ids) <= set(known) or backend.add_key_ids(ids, deadline):
-            return keys
-
-
 def _write_events(
     backend: Backend, keys: Keyring, links: Links, timeout: float, batch: Sequence[Queued]
 ) -> None:
-    rows = [events.seal(each, keys.writing) for each in batch if isinstance(each, Event)]
+    deadline = time.monotonic() + timeout
+    key = keys.follow(deadline).writing
+    rows = [events.seal(each, key) for each in batch if isinstance(each, Event)]
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
     also = links.statements(chain.from_iterable(others))
-    backend.add_events(rows, time.monotonic() + timeout, also)
+    backend.add_events(rows, deadline, also)

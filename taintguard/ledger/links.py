@@ -32,7 +32,7 @@ class Links:
         return inserts("links", [*rows]) + inserts("cells", [self._name_row(key, name) for name in origins])
 
     def _seal_name(self, key: Key, origin: str) -> CellRow:
-        return self._names.seal(origin, Cell(origin.encode()))
+        return self._names.seal(origin, Cell(origin.encode()), key)
 
     def origins(self, matches: Callable[[str], bool]) -> list[str]:
         """Of all that any run has read."""
@@ -45,7 +45,9 @@ class Links:
 
     def find(self, kind: str, names: Sequence[str]) -> Iterator[Link]:
         """The links from these sources, a page at a time, so that a caller may stop early."""
-        sources = {source_of(key, kind, name): name for name in names for key in self._keys.finding}
+        ring = self._keys.follow(self._deadline())
+        keys = ring.finding[:1] if kind == RUN else ring.complete().finding
+        sources = {source_of(key, kind, name): name for name in names for key in keys}
         for batch in batches(sorted(sources)):
             after: Sequence[object] = ()
             while True:

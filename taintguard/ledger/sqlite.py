@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ class SqliteBackend:
     def add_key_ids(self, key_ids: Sequence[str], deadline: float) -> bool:
         with self._transaction(deadline) as database:
             if accepted := accepts_keys(registered_key_ids(database), key_ids):
-                rows = [(key_id, now()) for key_id in key_ids]
+                rows = product(key_ids, [now()])
                 database.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", rows)
         return accepted
 

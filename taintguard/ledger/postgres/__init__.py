@@ -65,7 +65,8 @@ class PostgresBackend:
         lock = ("LOCK TABLE taintguard_keys IN EXCLUSIVE MODE", ())
         with self._writer.transaction(deadline, lock, KEY_IDS) as (connection, [_, known]):
             accepted = accepts_keys([key_id for (key_id,) in known], key_ids)
-            connection.send(insert("keys", [(key_id, now()) for key_id in key_ids if accepted]), COMMIT)
+            at = now()
+            connection.send(insert("keys", [(key_id, at) for key_id in key_ids if accepted]), COMMIT)
         return accepted
 
     def add_records(
