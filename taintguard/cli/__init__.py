@@ -1,6 +1,7 @@
 """The `taintguard` command."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, keys, ledger, lessons, mcp_proxy, policy
+    from taintguard.cli import approvals, investigate, keys, ledger, lessons, mcp_proxy, policy, revoke
     from taintguard.cli.demo import run_demo
     from taintguard.cli.options import Parser, add_command
 
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     summary = "watch a poisoned note redirect a payment, then watch the guard stop it"
     add_command(commands, "demo", summary, lambda options: run_demo())
     policy.add_to(commands)
+    investigate.add_to(commands)
+    revoke.add_to(commands)
     approvals.add_to(commands)
     lessons.add_to(commands)
     mcp_proxy.add_to(commands)
@@ -33,7 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         exit_code: int = options.command(options)
-    except GuardError as error:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        return 141
+    except (GuardError, ValueError) as error:
         print(f"error: {visible(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
