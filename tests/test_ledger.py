@@ -189,7 +189,8 @@ def test_a_malformed_key_is_refused_without_showing_it(make_guard, monkeypatch, 
 def test_the_first_key_writes_and_all_keys_read(make_guard, monkeypatch):
     old, new, store = new_key(), new_key(), Notes()
     monkeypatch.setenv("TAINTGUARD_KEYS", old)
-    save(make_guard(), store, "old")
+    with make_guard() as only_old:
+        save(only_old, store, "old")
     monkeypatch.setenv("TAINTGUARD_KEYS", f"{new}, {old}")
     save(both := make_guard(), store, "new")
     assert origins(both, store, "old") == origins(both, store, "new") == {SUPPLIER}
