@@ -109,11 +109,7 @@ def check(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
 
 def _catch_up(ledger: Ledger) -> None:
     ledger.revocations.refresh(ledger.deadline())
-    if set(ledger.backend.key_ids(ledger.deadline())) - {key.id for key in ledger.keys.finding}:
-        raise LedgerError(
-            "This process lacks one of the ledger's keys, so an entry with a label could seem to have none. "
-            "Supply every key."
-        )
+    ledger.keys.sync(ledger.deadline()).complete()  # or an entry with a label could seem to have none
 
 
 def item_of(store: Store, found: Found) -> Item | None:
