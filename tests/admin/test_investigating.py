@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from taintguard import GuardError
+from taintguard import GuardError, GuardWarning
 from taintguard.admin import Admin
 from taintguard.errors import LedgerError
 from taintguard.ledger import tallies, trails
@@ -227,7 +227,8 @@ def test_a_failed_tally_loses_and_doubles_nothing(guard, admin, monkeypatch, cap
 def test_a_process_that_lacks_a_key_still_writes_its_events(guard, admin, home, caplog):
     sql(home, "INSERT INTO keys VALUES (?, 0)", Key(bytes(32)).id)
     guard.run()
-    assert len(admin.runs().runs) == 1
+    with pytest.warns(GuardWarning, match="lacks one of the ledger's keys"):
+        assert len(admin.runs().runs) == 1
     guard.run()
     assert (len(admin.runs().runs), caplog.text.count("counts are behind")) == (2, 1)
 
