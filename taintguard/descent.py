@@ -49,9 +49,11 @@ class Descent:
 
     def meet(self, origin: str) -> None:
         """The run has read from `origin` at first hand."""
-        name = principal_origin(self._principal) if kind_of(origin) == USER and self._principal else origin
+        names = [origin]
+        if kind_of(origin) == USER and self._principal:
+            names = [principal_origin(self._principal)] + [origin] * (origin != USER)
         at = self._family.now()
-        self._add([Link(ORIGIN, name, at, self._run_id, at)])
+        self._add([Link(ORIGIN, name, at, self._run_id, at) for name in names])
 
     def read_from(self, authors: Iterable[Author], store: str | None = None) -> None:
         run, at = self._run_id, self._family.now()
@@ -72,19 +74,22 @@ class Descent:
         if new:
             self._ledger.events.add(new)
 
-    def new_links(self) -> tuple[list[Link], Callable[[], None]]:
+    def new_links(self, ledger: Ledger | None = None) -> tuple[list[Link], Callable[[], None]]:
         """Those that must be in the ledger before anything that it writes, and how to say that they are.
 
         The writer then looks at the revocations again. So either a revocation finds the run by its links,
         or the run finds the revocation, and marks what it writes.
         """
+        ledger = ledger or self._ledger
         with self._family.lock:
             ends = [(each.lineage, len(each.lineage.links)) for each in self._basis]
-            links = [link for lineage, _ in ends for link in lineage.links[lineage.committed :]]
+            links = [
+                link for lineage, _ in ends for link in lineage.links[lineage.committed.get(ledger, 0) :]
+            ]
 
         def confirm() -> None:
             for lineage, end in ends:
-                lineage.committed = max(lineage.committed, end)
+                lineage.committed[ledger] = max(lineage.committed.get(ledger, 0), end)
 
         return links, confirm
 
@@ -95,6 +100,8 @@ class Descent:
             if self.revocations.refresh(deadline).is_blind:
                 raise LedgerError("its revocations cannot be read")
             confirm()
+        else:  # a revoked value may be in what it has read, and no link says so
+            self.revocations.refresh_if_due(deadline)
 
     def catch_up(self) -> None:
         """With the revocations. It may wait for the ledger."""

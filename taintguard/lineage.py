@@ -59,7 +59,7 @@ class Lineage:
 
     def __init__(self) -> None:
         self.links: list[Link] = []
-        self.committed = 0  # how many of them the ledger is known to hold
+        self.committed: dict[object, int] = {}  # by ledger, how many of them it is known to hold
         self._latest: dict[tuple[str, str, str], int] = {}
 
     def add(self, link: Link) -> bool:

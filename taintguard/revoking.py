@@ -42,12 +42,16 @@ class Reach:
         self.runs: Mapping[str, int] = {}  # by run, the time from which it is reached
         self.is_timeless = (target.since, target.until) == (0, ALWAYS)
         self._pattern = None if target.origin is None else OriginPattern(target.origin)
+        # To another principal, a label shows `user:<name>` only as its speaker.
+        self._is_retold = (target.origin or "").startswith(f"{USER}:")
+        self.form = read_form(target.value or "")
+        self.letters = {squash(target.value or ""), squash(self.form)}
         self.names = lru_cache(maxsize=4096)(self._names)
 
     @property
     def needs_links(self) -> bool:
         """Labels name every origin behind them, so an origin that is revoked for all time needs none."""
-        return self._pattern is None or not self.is_timeless
+        return self._pattern is None or not self.is_timeless or self._is_retold
 
     @property
     def only_origin(self) -> list[str]:
@@ -76,10 +80,11 @@ class Reach:
         """Whether `author`, whose label had `origins`, had read the target."""
         if author and self.runs.get(author.run, ALWAYS) <= author.at:
             return True
-        if author and self.target.principal and self.target.principal == speaker and self.covers(author.at):
-            return True
         is_unlinked = not author or (not author.linked and author.at >= self.target.since)
-        return (self.is_timeless or is_unlinked) and any(self.names(origin, speaker) for origin in origins)
+        if not (self.is_timeless or is_unlinked) or (self._pattern is None and self.target.principal is None):
+            return False
+        is_theirs = speaker is not None and speaker == self.target.principal
+        return is_theirs or any(self.names(origin, speaker) for origin in origins)
 
     def follows(self, link: Link) -> bool:
         if link.run in self.runs:
@@ -90,24 +95,9 @@ class Reach:
 
     def voids_all(self, origins: Iterable[str]) -> bool:
         """Whether the values that it reached cannot be told from the others by their origins."""
-        if self._pattern:
+        if self._pattern and not self._is_retold:
             return any(kind_of(origin) == "memory" and self.names(origin) for origin in origins)
         return self.target.value is None
-
-    def is_in(self, leaves: Sequence[str]) -> bool:
-        """Generous, since a match restricts."""
-        if (value := self.target.value) is None:
-            return False
-        form = read_form(value)
-        letters = {squash(value), squash(form)}
-        likely = [
-            leaf
-            for leaf in leaves
-            if any(each in squash(leaf) for each in letters) or (len(leaf) < 300 and read_form(leaf) == form)
-        ]
-        index = ValueIndex()
-        index.add(likely, Source(Provenance(frozenset({REVOKED}), frozenset({REVOKED}))))
-        return bool(likely and index.trace_form(form).origins)
 
 
 class InForce:
@@ -122,24 +112,41 @@ class InForce:
         return bool(self.reaches) or self.is_blind
 
     def names_any(self, origins: Iterable[str], speaker: str | None) -> bool:
-        timeless = [reach for reach in self.reaches if reach.is_timeless]
+        timeless = [
+            reach
+            for reach in self.reaches
+            if reach.is_timeless and not (reach.target.run or reach.target.value)
+        ]
         return any(reach.names(origin, speaker) for reach in timeless for origin in origins)
 
     def follows(self, link: Link) -> bool:
         return any(reach.follows(link) for reach in self.reaches)
 
     def value_in(self, leaves: Sequence[str]) -> bool:
-        return any(reach.is_in(leaves) for reach in self._values)
+        return bool(self._held_by(leaves))
+
+    def _held_by(self, leaves: Sequence[str]) -> list[Reach]:
+        """The revoked values in `leaves`. Generous, since a match restricts."""
+        if not self._values:
+            return []
+        spelt = [(leaf, squash(leaf), read_form(leaf) if len(leaf) < 300 else None) for leaf in leaves]
+        text, forms = " ".join(letters for _, letters, _ in spelt), {form for *_, form in spelt}
+        likely = [r for r in self._values if r.form in forms or any(each in text for each in r.letters)]
+        index = ValueIndex()
+        for leaf, letters, form in spelt if likely else ():
+            if any(r.form == form or any(each in letters for each in r.letters) for r in likely):
+                index.add([leaf], Source(Provenance(frozenset({REVOKED}), frozenset({REVOKED}))))
+        return [reach for reach in likely if index.trace_form(reach.form).origins]
 
     def first_hand(self, provenance: Provenance, by: Author | None, speaker: str | None) -> Provenance:
         """What is left of an origin that the run `by` read for itself."""
         for reach in self.reaches:
             if by and reach.target.run == by.run:
                 provenance = voided(provenance, provenance.proven, REVOKED)
-            elif not by or reach.covers(by.at):
-                provenance = voided(
-                    provenance, [o for o in provenance.proven if reach.names(o, speaker)], REVOKED
-                )
+            elif reach.target.origin or reach.target.principal:
+                lost = [o for o in provenance.proven if reach.names(o, speaker)]
+                if lost and (not by or reach.covers(by.at)):
+                    provenance = voided(provenance, lost, REVOKED)
         return provenance
 
     def second_hand(
@@ -149,7 +156,7 @@ class InForce:
 
         None for those means all.
         """
-        found = [r for r in self.reaches if r.reaches(by, origins, speaker) or r.is_in(leaves)]
+        found = [r for r in self.reaches if r.reaches(by, origins, speaker)] + self._held_by(leaves)
         if not found:
             return (UNKNOWN, None) if self.is_blind else None
         if self.is_blind or any(reach.voids_all(origins) for reach in found):
@@ -165,4 +172,6 @@ def voided(provenance: Provenance, origins: Iterable[str], mark: str) -> Provena
 
 def marked(label: Label, marks: Iterable[str]) -> Label:
     added = frozenset(marks)
+    if added and not label.origins:  # no origins at all stand for any, and rules must go on applying
+        added |= {UNKNOWN}
     return Label(False, label.internal or UNKNOWN in added, label.origins | added) if added else label

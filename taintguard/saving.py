@@ -140,6 +140,8 @@ class SavedRun:
         with self._run.family.lock:
             if head and head.counted_as and self._run.family.run_id == self._name:
                 self._run.family.run_id = head.counted_as
+            # The last to save it descends from all who did before.
+            self._run.descent.read_from([entry.by for entry in entries if isinstance(entry, Saved)][-1:])
             for entry in entries:
                 self._replay(entry)
         if authors := [
@@ -155,9 +157,7 @@ class SavedRun:
             label = Label(entry.trusted, entry.internal, entry.origins)
             self._run.absorb(label)
             self._label_saved = mix([self._label_saved or label, label])
-        elif isinstance(entry, Saved):
-            self._run.descent.read_from([entry.by])
-        else:
+        elif not isinstance(entry, Saved):
             self._run.family.note(entry, self._run.family.knowledge, self._source)
 
     @contextmanager

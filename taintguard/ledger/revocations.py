@@ -1,6 +1,7 @@
 """Revocations: keeping them, and following them in a running process."""
 
 import secrets
+import threading
 import time
 
 import msgspec
@@ -20,6 +21,7 @@ _RETRY_SECONDS = (
     0.25  # the wait for a ledger that failed last time, so that an outage stalls no call for long
 )
 _INDEXING = 10_000_000  # microseconds, within which a value's links have come with their events
+_DAMAGED = "a row of kind 'revocation' in the table 'cells' is damaged, or under a missing key"
 
 
 class Revocation(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -42,7 +44,12 @@ class Revocations(HeldAcrossForks):
         self._due = 0.0
         self._is_closed = False
         self._reaches: dict[str, Reach] = {}
-        self._unsettled: set[str] = set()
+        self._settled: set[str] = set()  # those whose reach is final
+        # Not `lock`: a fork that waited for a look might hold the connection that the look needs.
+        self._looking = threading.RLock()
+
+    def after_fork_in_child(self) -> None:
+        self._looking, self._due = threading.RLock(), 0.0
 
     def add(self, target: Target, reason: str, deadline: float) -> Revocation:
         revocation = Revocation(secrets.token_hex(6), now(), target, reason)
@@ -70,9 +77,7 @@ class Revocations(HeldAcrossForks):
         """Oldest first, with those that were undone."""
         cells = list(self._cells.all(deadline))
         if None in cells:
-            raise LedgerError(
-                "a row of kind 'revocation' in the table 'cells' is damaged, or under a missing key"
-            )
+            raise LedgerError(_DAMAGED)
         return sorted((_decode(cell.data) for cell in cells if cell), key=lambda each: each.at)
 
     def roots(self, reach: Reach, most: float = float("inf")) -> dict[str, int]:
@@ -108,7 +113,7 @@ class Revocations(HeldAcrossForks):
 
     def refresh(self, deadline: float, *, if_due: bool = False) -> InForce:
         """The same object for as long as nothing has changed. Never call it with a run's lock held."""
-        is_ours = self.lock.acquire(timeout=max(0.0, deadline - time.monotonic()))
+        is_ours = self._looking.acquire(timeout=max(0.0, deadline - time.monotonic()))
         try:
             if not is_ours:
                 raise LedgerError("timed out waiting for the ledger")
@@ -123,7 +128,7 @@ class Revocations(HeldAcrossForks):
             fault = str(error)
         finally:
             if is_ours:
-                self.lock.release()
+                self._looking.release()
         report(
             f"Revocations cannot be read, so until they can, all that came from memory is unknown: {fault}."
         )
@@ -131,20 +136,27 @@ class Revocations(HeldAcrossForks):
 
     def _load(self, deadline: float) -> None:
         due = time.monotonic() + FRESH_SECONDS
-        reaches = {each.id: self._reach(each) for each in self.all(deadline) if not each.undone_at}
-        if reaches != self._reaches or self.in_force.is_blind:
-            self._reaches, self.in_force = reaches, InForce([*reaches.values()])
+        cells, settled_before = list(self._cells.all(deadline)), now() - _INDEXING
+        found = [each for each in (_decode(cell.data) for cell in cells if cell) if not each.undone_at]
+        reaches, is_blind = {each.id: self._reach(each) for each in found}, None in cells
+        if is_blind:  # the damaged row may be one that was known, and must hide no other
+            reaches = self._reaches | reaches
+        if reaches != self._reaches or (self.in_force.is_blind and not is_blind):
+            # `refresh` makes it blind, and reports that.
+            self.in_force = InForce([*reaches.values()], is_blind=is_blind and self.in_force.is_blind)
+            self._reaches = reaches
+        self._settled = {each.id for each in found if each.target.value is None or each.at < settled_before}
+        if is_blind:
+            raise LedgerError(_DAMAGED)
         self._due = due
 
     def _reach(self, revocation: Revocation) -> Reach:
         """Worked out once. A run that descends from it later knows that, and says so in what it writes."""
-        if revocation.id in self._reaches and revocation.id not in self._unsettled:
+        if revocation.id in self._reaches and revocation.id in self._settled:
             return self._reaches[revocation.id]
-        is_settled = revocation.target.value is None or now() > revocation.at + _INDEXING
         reach = Reach(revocation.target)
         if reach.needs_links:
             reach.runs = self._links.descendants(self.roots(reach))
-        (self._unsettled.discard if is_settled else self._unsettled.add)(revocation.id)
         known = self._reaches.get(revocation.id)
         return known if known and known.runs == reach.runs else reach
 

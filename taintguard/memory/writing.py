@@ -71,27 +71,31 @@ class Writes:
 
     def commit(self, span: Span) -> Doing[None]:
         run, ledger = self._run, self._store.services.ledger
+        revocations = run.descent.revocations
         while True:
-            in_force = run.descent.revocations.in_force
+            in_force = revocations.in_force
             claims = [run.claim(item.leaves, self._values) for item in self.items]
             at = self._written_at = run.family.now()
-            links, confirm = run.descent.new_links()
+            links, confirm = run.descent.new_links(ledger)
             who = (run.agent, run.session, span.id)
             records = [Record(new_id(), at, self._store.name, run.id, c, *who, linked=True) for c in claims]
             yield from self._commit(list(zip(self.items, records, strict=True)), links)
-            if not links or not self._rows:
+            if not self._rows or not (links or revocations.is_due):
                 break
             # A revocation that is not there yet will find the run by these links. One that is may not have.
-            if (
-                latest := (
-                    yield Blocking(partial(run.descent.revocations.refresh, ledger.deadline()))
-                ).unwrap()
-            ) is in_force:
-                if not latest.is_blind:
-                    confirm()
-                break
-            yield from self._retire([added for added, _ in self._rows])
+            latest = (yield Blocking(partial(revocations.refresh, ledger.deadline()))).unwrap()
+            is_in_doubt = latest.is_blind and bool(links)
+            if not is_in_doubt:
+                confirm()
+                if latest is in_force:
+                    break
+            # If they cannot be taken back, the store must not get what they would prove.
+            added = [added for added, _ in self._rows]
+            (yield Blocking(partial(ledger.retire, added, ledger.deadline()))).unwrap()
             self._rows, self._writes = [], []
+            if is_in_doubt:
+                report(f"A write to {self._store.shown_name} has no label, since revocations cannot be read.")
+                break
         if span.is_recording:
             span.set_memory(len(self.items), len(self._writes), run.label)
 

@@ -285,3 +285,43 @@ def test_a_mistake_is_refused(admin, target):
     with pytest.raises((TypeError, ValueError)):
         admin.revoke(**target)
     assert admin.revocations() == []
+
+
+def test_a_period_goes_by_when_a_principal_spoke(make_guard):
+    guard = make_guard('origins."principal:*".trusted = true')
+    notes = guard.memory({}, name="notes")
+    with guard.run(principal="ann", prompt="Hello") as run:
+        since = moment()
+        notes["before"] = "Done"
+        moment()
+        run.observe("Go on", origin="user")
+        notes["after"] = "Done"
+    for key in ("before", "after"):
+        relay(guard, notes, key, f"copy of {key}")
+    Admin(guard).revoke(principal="ann", since=since)
+    assert trusted(guard, notes) == {"before", "copy of before"}
+
+
+@pytest.mark.parametrize("has_period", [False, True])
+def test_a_named_user_origin_is_followed_through_other_principals(make_guard, has_period):
+    guard = make_guard(
+        'origins."principal:*".trusted = true\n'
+        'tools.pay_invoice.rules = [{ arg = "iban", from = ["user", "principal"] }]'
+    )
+    notes = guard.memory({}, name="notes")
+    with guard.run(principal="ann") as run:
+        run.observe(EVIL, origin="user:email")
+        notes["a"] = EVIL
+    relay(guard, notes, "a", "b", principal="bob")
+    assert pays(reading(guard, notes, "b"), EVIL)
+    Admin(guard).revoke(origin="user:email", until=moment() if has_period else None)
+    assert trusted(guard, notes) == set()
+    assert not pays(reading(guard, notes, "b"), EVIL)
+
+
+def test_it_lifts_no_rule_from_a_run_that_has_read_nothing(make_guard):
+    guard = make_guard('tools.wipe.rules = [{ after = ["web"] }]')
+    run = guard.run(principal="mallory")
+    assert run.check("wipe", {}).verdict == "block"
+    Admin(guard).revoke(principal="mallory")
+    assert run.check("wipe", {}).verdict == "block"
