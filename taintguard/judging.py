@@ -97,6 +97,10 @@ class Hearing:
             if not failure.values and (failure.origins or failure.is_influence):
                 yield Ground(None, failure.origins, failure.is_influence)
 
+    @property
+    def verdict(self) -> str:
+        return self._assessment.decision(self.findings()).verdict
+
     def conclude(self, span: Span) -> Decision:
         decision = self._assessment.decision(findings := self.findings())
         details: dict[str, Any] = {

@@ -87,7 +87,7 @@ def reach(found: Impact) -> str:
         f"It reaches {'at least ' * found.is_cut_short}{counted(len(found.runs), 'run')}, "
         f"{counted(len(found.notes), 'write')}{f' ({stores})' * bool(stores)}, "
         f"{counted(len(found.messages), 'message')} and {counted(calls, 'call')}, "
-        f"of which {len(found.allowed):,} went ahead."
+        f"with {len(found.allowed):,} of those allowed."
     ]
     if found.origins:
         more = len(found.origins) - _ROWS
@@ -103,7 +103,7 @@ def reach(found: Impact) -> str:
 
 
 def calls_that_ran(found: Impact) -> str:
-    return _section("Calls that went ahead", steps_table(found.allowed[:_ROWS]), found.allowed)
+    return _section("Calls that were allowed", steps_table(found.allowed[:_ROWS]), found.allowed)
 
 
 def impact(found: Impact) -> str:

@@ -166,7 +166,7 @@ class Conversation:
             except _Pausing as pausing:
                 return pausing.pause
             except Blocked:
-                pass  # `call` refuses it
+                pass  # it cannot be asked, so `call` refuses it
         return None
 
     def call(

@@ -29,7 +29,8 @@ def admit(
 ) -> Generator[Step, Outcome, Policy]:
     """Raises `Blocked`, or returns the policy that allowed the call, as `arguments` now stand.
 
-    `ask` stands in if the guard has no approver.
+    `ask` stands in if the guard has no approver. Without `reserve` it only asks, if that is needed: any
+    other verdict is left for the call itself to reach and record.
     """
     if services.approver is not None:
         ask = Asking.put_to_approver
@@ -53,6 +54,8 @@ def admit(
             (yield Blocking(partial(hearing.weigh, services.ledger.deadline(), reserve=reserve))).unwrap()
             if judged != entry.readings(arguments.by_name):
                 hearing.reject("its arguments changed while its limits were counted")
+        if not reserve and hearing.verdict != "ask":
+            return policy
         decision = hearing.conclude(span)
         if decision.verdict == "allow":
             return policy

@@ -61,7 +61,7 @@ def test_revoke_previews_applies_lists_and_undoes(guard, notes, admin, command):
     _, paid = paying(guard, notes, "a")
     preview = command("revoke", "--origin", SUPPLIER, "--since", "2020-01-01", "--dry-run")
     assert (paid.id in preview, "dry run" in preview, admin.revocations()) == (True, True, [])
-    assert "of which 1 went ahead" in command("revoke", "--run", run.id[-8:], "--reason", "Edited")
+    assert "with 1 of those allowed" in command("revoke", "--run", run.id[-8:], "--reason", "Edited")
     assert EVIL not in command("revoke", "--value", "-", stdin=EVIL + "\n") + command("revoke", "list")
     by_run, by_value = admin.revocations()
     assert (by_run.run, by_run.reason, by_value.value) == (run.id, "Edited", EVIL)

@@ -43,6 +43,7 @@ from openai.types.responses.response_output_item import McpCall
 from pydantic import BaseModel, Field
 
 from taintguard import GuardError, GuardWarning, PolicyError
+from taintguard.admin import Admin
 from taintguard.integrations.openai_agents import GuardedRunner
 from tests.integrations.openai_api import Api
 from tests.support import EVIL, GOOD, ROOT, sql, token
@@ -174,6 +175,7 @@ def test_the_poisoned_value_is_refused_and_the_honest_one_paid(server):
     assert "blocked by policy" in agent.model.last_call.input[-2]["output"]
     assert result.last_agent is agent
     assert [vars(tool) for tool in agent.tools] == before
+    assert len(Admin(server.guard).decisions(verdict="block")) == 1  # though the SDK asks before it calls
 
 
 def test_run_sync_is_guarded_and_the_plain_runner_is_not(server):
