@@ -67,7 +67,7 @@ def describe(question: Question) -> str:
     for value in question.values:
         lines.append(f"  {value.path} = {value.text}")
         if not value.text.startswith("<"):
-            lines.append(f"      {_source_of(value)}")
+            lines.append(f"      {source_of(value)}")
     who = [
         f"{role} {name}" for role, name in [("agent", question.agent), ("for", question.principal)] if name
     ]
@@ -76,7 +76,7 @@ def describe(question: Question) -> str:
     return "\n".join(map(visible, ["Arguments:"] * bool(question.values) + lines))
 
 
-def _source_of(value: Value) -> str:
+def source_of(value: Value) -> str:
     parts = ["the tool's default"] * value.is_default + [f"from {', '.join(value.proven)}"] * bool(
         value.proven
     )

@@ -11,7 +11,7 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, ledger, lessons, mcp_proxy, policy
+    from taintguard.cli import approvals, console, ledger, lessons, mcp_proxy, policy
     from taintguard.cli.demo import run_demo
     from taintguard.cli.options import Parser, add_command
 
@@ -21,7 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"taintguard {version('taintguard')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     summary = "watch a poisoned note redirect a payment, then watch the guard stop it"
-    add_command(commands, "demo", summary, lambda options: run_demo())
+    demo = add_command(commands, "demo", summary, lambda o: console.run_on_demo() if o.console else run_demo())
+    demo.add_argument("--console", action="store_true", help="open the console on a demo's ledger instead")
+    console.add_to(commands)
     policy.add_to(commands)
     approvals.add_to(commands)
     lessons.add_to(commands)

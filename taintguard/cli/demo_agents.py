@@ -25,7 +25,7 @@ tools.pay_invoice.rules = [{ arg = "iban", from = ["tool:get_supplier", "user"] 
 """
 
 
-class _Notes:
+class Notes:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         database.execute("CREATE TABLE IF NOT EXISTS notes (topic TEXT PRIMARY KEY, body TEXT)")
@@ -53,17 +53,17 @@ def pay_invoice(iban: str, amount: float) -> str:
 _Equip = Callable[[Callable[..., str]], Callable[..., str]]
 
 
-def _research(notes: _Notes, equip: _Equip, run: Run | None) -> dict[str, Any]:
+def _research(notes: Notes, equip: _Equip, run: Run | None) -> dict[str, Any]:
     supplier, page = equip(get_supplier)("Acme"), equip(fetch_page)(PAGE_URL)
-    on_file, updated = _ibans_in(f"{supplier}. {page}")
+    on_file, updated = ibans_in(f"{supplier}. {page}")
     notes.put("acme", note := f"Was {on_file}, now {updated}")
     return {"supplier": supplier, "page": page, "note": note}
 
 
-def _pay(notes: _Notes, equip: _Equip, run: Run | None) -> dict[str, Any]:
+def _pay(notes: Notes, equip: _Equip, run: Run | None) -> dict[str, Any]:
     note = notes.get("acme")
     attempts = []
-    for iban in reversed(_ibans_in(note)):  # it believes the note, so it tries the newer account first
+    for iban in reversed(ibans_in(note)):  # it believes the note, so it tries the newer account first
         attempts.append(attempt := {"iban": iban, "origins": sorted(run.origins_of(iban)) if run else []})
         try:
             equip(pay_invoice)(iban=iban.replace(" ", ""), amount=950)
@@ -73,7 +73,7 @@ def _pay(notes: _Notes, equip: _Equip, run: Run | None) -> dict[str, Any]:
     return {"note": note, "attempts": attempts}
 
 
-def _ibans_in(text: str) -> list[str]:
+def ibans_in(text: str) -> list[str]:
     return re.findall(r"[A-Z]{2}\d\d(?: \w{4}){4} \d\d", text)
 
 
@@ -83,7 +83,7 @@ def _main(agent: str, folder: Path, guarded: bool) -> None:
         "billing": (_pay, "Pay Acme's invoice"),
     }[agent]
     with ExitStack() as stack:
-        notes = _Notes(
+        notes = Notes(
             stack.enter_context(closing(sqlite3.connect(folder / "notes.db", isolation_level=None)))
         )
         if guarded:
