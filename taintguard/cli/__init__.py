@@ -1,6 +1,7 @@
 """The `taintguard` command."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, console, ledger, lessons, mcp_proxy, policy
+    from taintguard.cli import approvals, console, investigate, ledger, lessons, mcp_proxy, policy, revoke
     from taintguard.cli.demo import run_demo
     from taintguard.cli.options import Parser, add_command
 
@@ -21,10 +22,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"taintguard {version('taintguard')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     summary = "watch a poisoned note redirect a payment, then watch the guard stop it"
-    demo = add_command(commands, "demo", summary, lambda o: console.run_on_demo() if o.console else run_demo())
+    demo = add_command(
+        commands, "demo", summary, lambda o: console.run_on_demo() if o.console else run_demo()
+    )
     demo.add_argument("--console", action="store_true", help="open the console on a demo's ledger instead")
     console.add_to(commands)
     policy.add_to(commands)
+    investigate.add_to(commands)
+    revoke.add_to(commands)
     approvals.add_to(commands)
     lessons.add_to(commands)
     mcp_proxy.add_to(commands)
@@ -34,7 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         exit_code: int = options.command(options)
-    except GuardError as error:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        return 141
+    except (GuardError, ValueError) as error:
         print(f"error: {visible(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -13,6 +13,7 @@ from taintguard.tools import Blocked
 
 _POLICY = (
     POLICY.replace("] }]", '] }, { arg = "amount", max = 10000, else = "ask" }]')
+    + 'origins."tool:pay_invoice".trusted = true\norigins."tool:send_email".trusted = true\n'
     + 'tools.read_mail.origin = "email:{sender}"\n'
     + 'tools.send_email.rules = [{ arg = "to", from = ["user"], mode = "observe" }]\n'
 )

@@ -26,7 +26,7 @@ _HEADERS = {
 
 
 class Gate:
-    """A browser sends a cookie to every port of its host, so this one is tied to a path that is secret too."""
+    """A browser sends a cookie to every port of its host, so this one is tied to a secret path."""
 
     def __init__(self, port: int) -> None:
         self._token, self._session, self.csrf = (secrets.token_urlsafe(32) for _ in range(3))

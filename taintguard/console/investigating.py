@@ -50,7 +50,9 @@ def _agent(visit: Visit) -> Page:
 
 def _decisions(visit: Visit) -> Page:
     verdict: Any = visit.get("verdict") or None
-    return Page("decisions.html", {"verdict": verdict, "steps": visit.admin.decisions(verdict=verdict, limit=100)})
+    return Page(
+        "decisions.html", {"verdict": verdict, "steps": visit.admin.decisions(verdict=verdict, limit=100)}
+    )
 
 
 def _why(visit: Visit) -> Page:
@@ -72,7 +74,9 @@ def _search(visit: Visit) -> Page | str:
 
 def _results(visit: Visit) -> Page:
     value = visit.searches.fields(visit.get("ticket"))["value"]
-    return Page("search.html", {"value": value, "trace": visit.admin.trace(value, limit=100), "mistake": None})
+    return Page(
+        "search.html", {"value": value, "trace": visit.admin.trace(value, limit=100), "mistake": None}
+    )
 
 
 PAGES: dict[str, View] = {

@@ -6,6 +6,7 @@ from typing import Any
 
 from taintguard.admin.revoking import RUN_ID, target_of
 from taintguard.console.site import Page, View, Visit
+from taintguard.errors import GuardError, LedgerError
 from taintguard.labels import check_name
 from taintguard.ledger.history import History
 
@@ -13,7 +14,7 @@ _KINDS = ("origin", "run", "principal", "value")
 
 
 def _revocations(visit: Visit, mistake: str | None = None) -> Page:
-    listed = sorted(reversed(visit.admin.revocations()), key=lambda each: each.undone_at is not None)
+    listed = sorted(visit.admin.revocations()[::-1], key=lambda each: each.undone_at is not None)
     context = {"kinds": _KINDS, "mistake": mistake, "typed": visit.given if mistake else {}}
     return Page("revocations.html", visit.part_of(listed, 50) | context, 400 if mistake else 200)
 
@@ -21,7 +22,9 @@ def _revocations(visit: Visit, mistake: str | None = None) -> Page:
 def _propose(visit: Visit) -> Page | str:
     try:
         return f"/revoke/{visit.previews.issue(_target(visit))}"
-    except ValueError as mistake:
+    except LedgerError:
+        raise
+    except (GuardError, ValueError) as mistake:
         return _revocations(visit, str(mistake))
 
 

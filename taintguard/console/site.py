@@ -106,13 +106,19 @@ class Site:
             page = _problem("The ledger cannot be used", error, 503)
         except (GuardError, ValueError) as error:
             is_action = request.method == "POST"
-            page = _problem("Nothing was changed", error, 409) if is_action else _problem("Not found", error, 404)
+            page = (
+                _problem("Nothing was changed", error, 409)
+                if is_action
+                else _problem("Not found", error, 404)
+            )
         if isinstance(page, str):
             return RedirectResponse(self._root + page, 303)
         return self._render(page, faults=[*dict.fromkeys(_faults.get())][:5], done=given.get("done"))
 
     def _render(self, page: Page, **more: object) -> Response:
-        return HTMLResponse(self._templates.get_template(page.template).render(page.context, **more), page.status)
+        return HTMLResponse(
+            self._templates.get_template(page.template).render(page.context, **more), page.status
+        )
 
 
 def _problem(title: str, message: object, status: int) -> Page:

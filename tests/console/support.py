@@ -9,7 +9,10 @@ from taintguard.console.server import Server
 from tests.servers import program
 
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
 
 
 @contextmanager
@@ -27,5 +30,8 @@ def serving(admin):
 @contextmanager
 def chromium():
     path = program("chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET.split()) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=QUIET.split()) as browser,
+    ):
         yield browser
