@@ -85,7 +85,7 @@ def _centres(level: dict[str, int], targets: dict[str, list[str]]) -> tuple[dict
             below += [name] * ((name, row - 1) in centres)
             wanted[name] = fmean([centres[each, row - 1] for each in below] or [0])
         placed, edge = {}, float("-inf")
-        for name in sorted(names[::-1], key=wanted.__getitem__):
+        for name in sorted(names, key=lambda name: (wanted[name], name)):
             placed[name] = max(wanted[name], edge + widths[name] / 2)
             edge = placed[name] + widths[name] / 2 + _GAP
         shift = fmean(placed[name] - wanted[name] for name in names)

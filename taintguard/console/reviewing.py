@@ -24,7 +24,7 @@ def _answer(visit: Visit) -> str:
 
 def _lessons(visit: Visit) -> Page:
     ledger = visit.admin._ledger
-    lessons = sorted(ledger.lessons.listed(ledger.deadline())[::-1], key=_waits, reverse=True)
+    lessons = sorted(ledger.lessons.listed(ledger.deadline()), key=_waits)[::-1]
     return Page("lessons.html", visit.part_of(lessons, 20) | {"waits": _waits})
 
 

@@ -14,7 +14,7 @@ _KINDS = ("origin", "run", "principal", "value")
 
 
 def _revocations(visit: Visit, mistake: str | None = None) -> Page:
-    listed = sorted(visit.admin.revocations()[::-1], key=lambda each: each.undone_at is not None)
+    listed = sorted(visit.admin.revocations(), key=lambda each: each.undone_at is None)[::-1]
     context = {"kinds": _KINDS, "mistake": mistake, "typed": visit.given if mistake else {}}
     return Page("revocations.html", visit.part_of(listed, 50) | context, 400 if mistake else 200)
 

@@ -80,7 +80,7 @@ def test_approving(visit, team):
 
 def test_hostile_text_stays_text_on_a_phone(visit, make_guard, team, admin):
     rules = "[{arg = 'to', from = ['user'], else = 'ask'}, {arg = 'to', allow = ['a'], mode = 'observe'}]"
-    name = HOSTILE.replace("'", "")
+    name = HOSTILE.replace("'", "").replace("*", "")
     guard = make_guard(f"tools.'{name}'.rules = {rules}", approver=ask_in_queue, approval_timeout=0.3)
     notes, send = guard.memory(Notes(), name=HOSTILE), guard.tool(lambda to, more: None, name=name)
     who = dict.fromkeys(["agent", "principal", "session"], HOSTILE)
