@@ -7,7 +7,8 @@ from taintguard.admin.revoking import target_of
 from taintguard.admin.steps import steps_of
 from taintguard.console import chart, graph
 from taintguard.console.site import Page, View, Visit
-from taintguard.ledger.history import History
+from taintguard.ledger.history import Damaged, History
+from taintguard.lineage import VERDICT
 
 _HOURS = {"day": 24, "week": 7 * 24, "month": 30 * 24, "quarter": 90 * 24}
 _STEPS_IN_LANES = 40
@@ -22,9 +23,17 @@ def _overview(visit: Visit) -> Page:
         "overview": overview,
         "chart": chart.lay_out(overview.periods),
         "refusals": visit.admin.decisions(verdict="refused", limit=5),
+        "damaged": _damaged_decisions(visit, 5),
         "waiting": len(ledger.approvals.waiting(ledger.deadline())),
     }
     return Page("overview.html", context)
+
+
+def _damaged_decisions(visit: Visit, latest: int) -> int:
+    """`Admin.decisions` leaves them out, which would look like a quiet day."""
+    history = History(visit.admin._ledger)
+    found = history.numbered(history.tagged(VERDICT, ["block", "ask", "observed"], latest))
+    return sum(isinstance(each, Damaged) for each in found)
 
 
 def _runs(visit: Visit) -> Page:
@@ -50,8 +59,9 @@ def _agent(visit: Visit) -> Page:
 
 def _decisions(visit: Visit) -> Page:
     verdict: Any = visit.get("verdict") or None
+    steps = visit.admin.decisions(verdict=verdict, limit=100)
     return Page(
-        "decisions.html", {"verdict": verdict, "steps": visit.admin.decisions(verdict=verdict, limit=100)}
+        "decisions.html", {"verdict": verdict, "steps": steps, "damaged": _damaged_decisions(visit, 100)}
     )
 
 

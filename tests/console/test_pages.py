@@ -32,7 +32,7 @@ def test_every_link_leads_to_a_page(client, team, admin):
     assert re.search(f"Runs 3 Allowed 0 Asked 0 Blocked 1 .* {WEB} 2 reads", words(client.get("")))
     why = words(client.get(f"decisions/{admin.decisions()[0].id}"))
     assert re.search(
-        f"1. Origin {WEB} .* Run researcher .* store notes .* Run billing .* Call pay_invoice", why
+        f"1. Origin: {WEB} .* researcher .* store: notes .* Run: billing .* Call: pay_invoice", why
     )
     assert re.search('class="memory">.*?read 1, 1 labelled', client.get("agent?name=billing").text, re.S)
 
@@ -127,6 +127,17 @@ def test_a_fault_never_looks_healthy(client, team, admin, home):
     for path in ("revocations", "lessons"):
         answer = client.get(path)
         assert (answer.status_code, "The ledger cannot be used" in answer.text) == (503, True)
+
+
+@on_both
+def test_damaged_events_are_not_passed_over(client, team, admin, home):
+    run = admin.decisions()[0].run
+    sql(home, "UPDATE events SET sealed = x'00'")
+    for path in ("", "decisions", f"runs/{run}"):
+        assert "This page is incomplete" in words(client.get(path)), path
+    assert "This page is incomplete" in words(client.send_form("search", value=EVIL))
+    assert "Damaged" in words(client.get("runs"))
+    crawl(client)
 
 
 @pytest.mark.parametrize("seed", range(5))
