@@ -14,7 +14,7 @@ with (
     serving(admin) as url,
     chromium() as browser,
 ):
-    page = browser.new_page(viewport={"width": 1280, "height": 850}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 1280, "height": 850}, device_scale_factor=1.25)
     page.goto(url)
     page.goto(f"{page.url}decisions/{admin.decisions(verdict='block')[0].id}")
     page.screenshot(path=ROOT / "docs/images/console.png")

@@ -36,7 +36,8 @@ def _target(visit: Visit) -> dict[str, Any]:
         raise ValueError("choose an origin, a run, a principal or a value")
     if kind == "run" and not RUN_ID.fullmatch(name):
         name = History(visit.admin._ledger).run_id(name)
-    target = dict.fromkeys(_KINDS) | {kind: name} | {end: _time(visit.get(end)) for end in ("since", "until")}
+    target: dict[str, Any] = dict.fromkeys(_KINDS) | {kind: name}
+    target |= {end: _time(visit.get(end)) for end in ("since", "until")}
     target_of(**target)
     return target
 
