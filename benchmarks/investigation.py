@@ -15,6 +15,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
+from console_pages import pages
 from made_ledger import COMMON, POLICY, SUPPLIER, build
 
 from taintguard import Guard
@@ -50,11 +51,6 @@ def questions(admin: Admin, marks: dict) -> dict[str, Callable[[], object]]:
         "overview, 30 days": lambda: admin.overview(since=start),
         "revocations": admin.revocations,
     }
-
-
-def pages(admin: Admin, marks: dict) -> dict[str, Callable[[], object]]:
-    """The place for the console's pages: by name, a function that fetches one."""
-    return {}
 
 
 def period(marks: dict, length: timedelta) -> dict:
