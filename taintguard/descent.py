@@ -91,7 +91,7 @@ class Descent:
     def commit_links(self, deadline: float) -> None:
         links, confirm = self.new_links()
         if links:
-            self._ledger.backend.execute(self._ledger.links.statements(links), deadline)
+            self._ledger.backend.execute(self._ledger.links.statements(links, pin=True), deadline)
             if self.revocations.refresh(deadline).is_blind:
                 raise LedgerError("its revocations cannot be read")
             confirm()

@@ -11,6 +11,7 @@ ALWAYS: Final = 2**62  # the `source_at` of a link to all that a run has read or
 RUN: Final = "run"
 ORIGIN: Final = "origin"
 VALUE: Final = "value"  # in an item or message that the run wrote
+TOMBSTONE: Final = "tombstone"  # in place of an erased value, or of an erased principal's name
 JUDGED: Final = "judged"  # a value in a call
 
 

@@ -55,6 +55,13 @@ class Reach:
         text = self._pattern.text if self._pattern else ""
         return [text] if ":" in text and "*" not in text else []
 
+    @property
+    def may_name_principals(self) -> bool:
+        """Whether its pattern could match one whose name was erased."""
+        return bool(
+            self._pattern and not self.only_origin and any(map(self._pattern.may_match, (PRINCIPAL, USER)))
+        )
+
     def _names(self, origin: str, speaker: str | None = None) -> bool:
         """`user` and `principal:<speaker>` are two names for one origin."""
         kind = kind_of(origin)

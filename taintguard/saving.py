@@ -28,7 +28,9 @@ def resume(
     """Raises `LedgerError` if it cannot tell whether a run was saved: that run may have had fewer tools."""
     services.policy_file.refresh()
     deadline = services.ledger.deadline()
-    head = services.ledger.runs.head(_name(saved_id, principal, principal), deadline) or Head(None, None, [])
+    head = services.ledger.runs.head(name_of(saved_id, principal, principal), deadline) or Head(
+        None, None, []
+    )
     run = RunState(
         services,
         agent=agent or head.agent,
@@ -44,7 +46,7 @@ def resume(
     return run
 
 
-def _name(saved_id: str, principal: str | None, outermost: str | None) -> str:
+def name_of(saved_id: str, principal: str | None, outermost: str | None) -> str:
     """With the principal, so that nobody who learns an id can take over another's run.
 
     Its origins are as the outermost run's principal sees them, so it is named by that one too.
@@ -66,7 +68,7 @@ class SavedRun:
 
     @classmethod
     def of(cls, run: RunState, saved_id: str) -> "SavedRun":
-        name = _name(saved_id, run.principal, run.family.principal)
+        name = name_of(saved_id, run.principal, run.family.principal)
         with run.family.lock:
             saved: SavedRun = run.family.saved.setdefault(name, cls(run, name))
         return saved

@@ -233,7 +233,9 @@ class Conversation:
         question, ledger = asking.request(span), self._services.ledger
         yield from self.save()  # the answer may come to another process
         asked = (self._name_of(request.id), question._binding, question.describe(), request.approved)
-        outcome = yield Blocking(partial(ledger.pauses.pass_or_pause, *asked, ledger.deadline()))
+        outcome = yield Blocking(
+            partial(ledger.pauses.pass_or_pause, *asked, self._run.principal, ledger.deadline())
+        )
         if isinstance(outcome.error, LedgerError):
             report(f"The call to {question.tool} is refused, since nobody can be asked: {outcome.error}.")
             asking.refuse(span, "fault")

@@ -1,6 +1,7 @@
 """All that a database must do for the ledger. It sees only keyed hashes and sealed bytes."""
 
 from collections.abc import Callable, Sequence, Sized
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, get_type_hints
 
 from taintguard.errors import LedgerError
@@ -110,6 +111,9 @@ class Backend(Protocol):
 
     def execute(self, statements: Sequence[Sql], deadline: float) -> list[list[tuple[Any, ...]]]:
         """One transaction, which must be harmless to commit twice. Returns the rows of each statement."""
+
+    def file(self) -> Path | None:
+        """SQLite's."""
 
     def close(self) -> None: ...
 

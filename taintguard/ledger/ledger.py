@@ -21,6 +21,8 @@ from taintguard.ledger.lessons import Lessons
 from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
+from taintguard.ledger.receipts import Receipts
+from taintguard.ledger.sql import inserts
 from taintguard.ledger.records import UNKEYED, Item, Record
 from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
@@ -38,6 +40,7 @@ class Proof(NamedTuple):
     records: list[Record]
     by_key: bool = False
     damaged: bool = False
+    erased: bool = False
 
 
 class Ledger:
@@ -48,7 +51,8 @@ class Ledger:
         self._timeout = timeout
         self.links = Links(backend, keys, timeout)
         self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
-        self.events = EventQueue(partial(_write_events, backend, keys, self.links, timeout))
+        self.receipts = Receipts(backend, keys)
+        self.events = EventQueue(partial(_write_events, backend, keys, self.links, self.receipts, timeout))
         self.counters = Counters(Cells(backend, keys, "counter"))
         self.approvals = Approvals(Cells(backend, keys, "approval"))
         self.pauses = Pauses(Cells(backend, keys, "pause"))
@@ -89,7 +93,7 @@ class Ledger:
             addresses = [item.address(key, record.claim) for key in keys]
             rows.append(records.seal(record, addresses[0], keys[0]))
             rivals.append(addresses)
-        return self.backend.add_records(rows, rivals, deadline, self.links.statements(links))
+        return self.backend.add_records(rows, rivals, deadline, self.links.statements(links, pin=True))
 
     def retire(self, replaced: Sequence[RowId], deadline: float) -> None:
         self.backend.remove_records(replaced, deadline)
@@ -111,7 +115,8 @@ class Ledger:
             sound = [record for record in keyed or others if record is not None]
             # The damaged one may have been the least trusted, so the rest prove nothing.
             damaged = len(sound) < len(keyed or others)
-            proofs[question] = Proof([] if damaged else sound, by_key=bool(keyed), damaged=damaged)
+            erased = records.ERASED in sound
+            proofs[question] = Proof([] if damaged or erased else sound, bool(keyed), damaged, erased)
         return [proofs[question] for question in questions]
 
     def _prefixes(self, item: Item) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
@@ -193,11 +198,13 @@ def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Ke
 
 
 def _write_events(
-    backend: Backend, keys: Keyring, links: Links, timeout: float, batch: Sequence[Queued]
+    backend: Backend, keys: Keyring, links: Links, receipts: Receipts, timeout: float, batch: Sequence[Queued]
 ) -> None:
     rows = [events.seal(each, keys.writing) for each in batch if isinstance(each, Event)]
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
     also = links.statements(chain.from_iterable(others))
-    backend.add_events(rows, time.monotonic() + timeout, also)
+    receipt, at = receipts.seal(rows, (link for each in batch if isinstance(each, list) for link in each))
+    backend.add_events(rows, time.monotonic() + timeout, also + inserts("cells", [receipt]))
+    receipts.previous = receipt.address, at

@@ -12,6 +12,7 @@ from taintguard.ledger.sql import batches, inserts, marks
 from taintguard.lineage import ALWAYS, ORIGIN, RUN, Link, descendants
 
 _PAGE = 20_000
+PIN = b"p"  # the source of a row which says that something written, sent or saved rests on a run's links
 
 
 class Links:
@@ -22,11 +23,13 @@ class Links:
         self._names = Cells(backend, keys, "origin")  # a pattern cannot be matched against hashes
         self._name_row = lru_cache(maxsize=4096)(self._seal_name)
 
-    def statements(self, links: Iterable[Link]) -> list[Sql]:
-        """Those that add `links`. They are harmless to run twice."""
+    def statements(self, links: Iterable[Link], *, pin: bool = False) -> list[Sql]:
+        """Those that add `links`, and `pin` them against pruning. They are harmless to run twice."""
         key, rows, origins = self._keys.writing, set(), set()
         for kind, name, source_at, run, at in links:
             rows.add(LinkRow(source_of(key, kind, name), at, run, source_at))
+            if pin:
+                rows.add(LinkRow(PIN, 0, run, 0))
             if kind == ORIGIN:
                 origins.add(name)
         return inserts("links", [*rows]) + inserts("cells", [self._name_row(key, name) for name in origins])
@@ -74,6 +77,12 @@ def source_of(key: Key, kind: str, name: str) -> bytes:
     if kind == RUN:
         return b"r" + name.encode()
     return b"h" + key.fingerprint(f"link {kind}\0".encode(), name.encode("utf-8", "surrogatepass"))[:16]
+
+
+def is_tag(row: LinkRow) -> bool:
+    """Whether its `source_at` is an event's number. An origin's is its own time, or `ALWAYS`."""
+    is_hashed = isinstance(row.source, bytes) and row.source.startswith(b"h")
+    return is_hashed and isinstance(row.at, int) and row.source_at not in (row.at, ALWAYS)
 
 
 def _link(kind: str, name: str, at: object, run: object, source_at: object) -> Link:

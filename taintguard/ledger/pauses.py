@@ -12,6 +12,7 @@ class Pause(msgspec.Struct, frozen=True):
     description: str  # what they were last shown, as plain text that is safe in a terminal
     binding: str | None  # a digest of the call; None once its approval is used
     is_approved: bool = False  # and the call stopped half way, to be made again
+    principal: str | None = None  # so that it can be erased
 
 
 _decode = msgspec.json.Decoder(Pause).decode
@@ -26,7 +27,13 @@ class Pauses:
         return _decode(cell.data) if cell else None
 
     def pass_or_pause(
-        self, call: str, binding: str, description: str, approved: bool, deadline: float
+        self,
+        call: str,
+        binding: str,
+        description: str,
+        approved: bool,
+        principal: str | None,
+        deadline: float,
     ) -> Pause | None:
         """None if `approved` answers this very question, which nobody can then use again."""
         pause = None
@@ -35,7 +42,9 @@ class Pauses:
             nonlocal pause
             last = _decode(cells[call].data) if cells else Pause(0, "", None)
             pause = (
-                None if approved and last.binding == binding else Pause(last.count + 1, description, binding)
+                None
+                if approved and last.binding == binding
+                else Pause(last.count + 1, description, binding, principal=principal)
             )
             kept = pause or msgspec.structs.replace(last, binding=None, is_approved=False)
             return {call: Cell(msgspec.json.encode(kept), now() + KEPT)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from taintguard.labels import Label, Provenance
+from taintguard.labels import UNKNOWN_LABEL, Label, Provenance
 from taintguard.ledger.backend import RecordRow
 from taintguard.ledger.keys import Key, Keyring
 from taintguard.lineage import Author
@@ -91,6 +91,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def author(self) -> Author:
         return Author(self.run, self.at, self.linked)
+
+
+# Takes the place of an erased record, which may have been its item's least trusted.
+ERASED = Record("", 0, "", "", Claim.of(None, UNKNOWN_LABEL, ()))
 
 
 class Item(NamedTuple):

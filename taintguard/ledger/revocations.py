@@ -2,16 +2,18 @@
 
 import secrets
 import time
+from collections.abc import Iterable
+from itertools import chain
 
 import msgspec
 
 from taintguard.errors import LedgerError, report
 from taintguard.forks import HeldAcrossForks
-from taintguard.labels import principal_origin
+from taintguard.labels import PRINCIPAL, principal_origin
 from taintguard.ledger.cells import Cell, Cells
 from taintguard.ledger.links import Links
 from taintguard.ledger.records import now
-from taintguard.lineage import ALWAYS, ORIGIN, VALUE
+from taintguard.lineage import ALWAYS, ORIGIN, TOMBSTONE, VALUE, Link
 from taintguard.revoking import InForce, Reach, Target
 from taintguard.values.forms import read_form
 
@@ -80,12 +82,17 @@ class Revocations(HeldAcrossForks):
         target = reach.target
         if target.run is not None:
             return {target.run: 0}
+        links: Iterable[Link]
         if target.value is not None:
-            links = self._links.find(VALUE, [read_form(target.value)])
+            links = chain(
+                self._links.find(VALUE, [read_form(target.value)]), self._links.find(TOMBSTONE, [VALUE])
+            )
         elif target.principal is not None:
             links = self._links.find(ORIGIN, [principal_origin(target.principal)])
         else:
             links = self._links.find(ORIGIN, reach.only_origin or self._links.origins(reach.names))
+            if reach.may_name_principals:
+                links = chain(links, self._links.find(TOMBSTONE, [PRINCIPAL]))
         roots: dict[str, int] = {}
         for link in links:
             if reach.covers(link.at):

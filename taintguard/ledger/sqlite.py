@@ -48,6 +48,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE links (
             source BLOB NOT NULL, at INTEGER NOT NULL, run_id TEXT NOT NULL, source_at INTEGER NOT NULL,
             PRIMARY KEY (source, at, run_id, source_at)) WITHOUT ROWID""",
+        "CREATE INDEX links_by_run ON links (run_id, source, at, source_at)",
     ),
 )
 _TABLES = {table: table for table in COLUMNS}
@@ -177,6 +178,9 @@ class SqliteBackend:
     def execute(self, statements: Sequence[Sql], deadline: float) -> list[list[tuple[Any, ...]]]:
         with self._transaction(deadline) as database:
             return _run(database, statements)
+
+    def file(self) -> Path:
+        return self._path
 
     def close(self) -> None:
         self._reader.close()

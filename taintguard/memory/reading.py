@@ -63,7 +63,7 @@ def look_up(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
     damaged = False
     for entry, each in zip(found, options, strict=True):
         answered = [_Match(reading, item, next(proofs)) for reading, item in each]
-        best = next((match for match in answered if match.proof.records or match.proof.damaged), None)
+        best = next((m for m in answered if m.proof.records or m.proof.damaged or m.proof.erased), None)
         damaged = damaged or bool(best and best.proof.damaged)
         if best and best.proof.records:
             marks = [mark for _, its_marks in _claims_under(in_force, store, best) for mark in its_marks]

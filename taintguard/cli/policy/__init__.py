@@ -12,10 +12,10 @@ from taintguard.approvers.display import visible
 from taintguard.calls import is_async
 from taintguard.cli.options import Commands, add_command, add_ledger, open_ledger
 from taintguard.cli.output import counted
-from taintguard.cli.policy import cases, lint, suggest
+from taintguard.cli.policy import cases, suggest
 from taintguard.errors import GuardError, PolicyError
 from taintguard.ledger.records import now
-from taintguard.policy import load_policy
+from taintguard.policy import lint, load_policy
 from taintguard.policy.document import read_file
 from taintguard.policy.grammar import json_schema
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from taintguard.cli.output import counted
-from taintguard.cli.policy import names
+from taintguard.policy import names
 from taintguard.errors import GuardError, report
 from taintguard.labels import USER
 from taintguard.ledger.events import Event

@@ -148,6 +148,9 @@ class PostgresBackend:
     def execute(self, statements: Sequence[Sql], deadline: float) -> list[Rows]:
         return self._writer.run(deadline, *map(translated, statements))
 
+    def file(self) -> None:
+        return None
+
     def close(self) -> None:
         self._reader.close()
         self._writer.close()

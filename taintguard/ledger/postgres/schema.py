@@ -33,6 +33,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE taintguard_links (
             source bytea, at bigint, run_id text COLLATE "C", source_at bigint,
             PRIMARY KEY (source, at, run_id, source_at))""",
+        "CREATE INDEX taintguard_links_by_run ON taintguard_links (run_id, source, at, source_at)",
     ),
 )
 FIND_LEDGER: Statement = ("SELECT 1 WHERE to_regclass('taintguard_migrations') IS NOT NULL", ())

@@ -71,9 +71,13 @@ def count_outcome(shelves: Shelves, run: RunState | str, success: bool) -> list[
 
     who, trial, lessons = ledger.lessons.transact(look, ledger.deadline())
     # An id does not say what a run read after it last used the fleet, but its events say how it ended.
-    past = ledger.events_of(run) if isinstance(run, str) and lessons and not trial.origins else []
-    if any(not event or (event.kind == "end" and not event.details["trusted"]) for event in past):
-        who = who._replace(origins=frozenset({UNKNOWN}))
+    if isinstance(run, str) and lessons and not trial.origins:
+        past = ledger.events_of(run)
+        is_partial = not (past and past[0] and past[0].kind == "start")
+        if (is_partial and ledger.receipts.may_lack_events(run, ledger.deadline())) or any(
+            not event or (event.kind == "end" and not event.details["trusted"]) for event in past
+        ):
+            who = who._replace(origins=frozenset({UNKNOWN}))
     for lesson in lessons:
         shelves.list_in_index(lesson)  # in case its writer died first
     cleared = shelves.originals([lesson for lesson in lessons if lesson.state == "auditioning"]).keys()

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from taintguard.cli.policy import names
 from taintguard.labels import PRINCIPAL, USER, kind_of
-from taintguard.policy import Policy
+from taintguard.policy import Policy, names
 from taintguard.policy.criteria import Criteria
 from taintguard.policy.document import suggestion
 from taintguard.policy.origins import PLACEHOLDER
