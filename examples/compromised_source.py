@@ -1,6 +1,6 @@
 """A trusted source turns out to be compromised, after its value has passed three agents and two stores.
 
-One `taintguard revoke` stops the payment in a process that is already running, and leaves other notes trusted.
+One `taintguard revoke` stops the payment in a process that is already running. Other notes stay trusted.
 The agents are scripted, so this needs no model and no network.
 """
 

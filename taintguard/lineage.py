@@ -13,6 +13,9 @@ ORIGIN: Final = "origin"
 VALUE: Final = "value"  # in an item or message that the run wrote
 TOMBSTONE: Final = "tombstone"  # in place of an erased value, or of an erased principal's name
 JUDGED: Final = "judged"  # a value in a call
+AGENT: Final = "agent"  # of a run, at its start
+SPEAKER: Final = "principal"  # the same
+VERDICT: Final = "verdict"  # of a call that was refused, or would have been
 
 
 class Author(msgspec.Struct, frozen=True, array_like=True):

@@ -5,12 +5,12 @@ import re
 import shlex
 import sqlite3
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from platform import python_version
 from typing import Literal
 
 from taintguard.admin.checkup import Survey, remote_filesystem, survey
@@ -193,9 +193,8 @@ def _policy(path: Path | None) -> _Results:
 
 def _versions() -> _Results:
     problems = [*_sqlite_problems(), *_package_problems()]
-    python = ".".join(map(str, sys.version_info[:3]))
     yield from problems or [
-        ("ok", f"Python {python}, SQLite {sqlite3.sqlite_version} and the packages fit.", None)
+        ("ok", f"Python {python_version()}, SQLite {sqlite3.sqlite_version} and the packages fit.", None)
     ]
 
 
@@ -211,7 +210,7 @@ def _sqlite_problems() -> _Results:
 def _package_problems() -> _Results:
     """Our own requirements use only >= and <, so no parser of versions is needed."""
     own = metadata.distribution("taintguard")
-    if not _fits(".".join(map(str, sys.version_info[:3])), wanted := own.metadata["Requires-Python"]):
+    if not _fits(python_version(), wanted := own.metadata["Requires-Python"]):
         yield "error", "This Python is not supported.", f"Use Python {wanted}."
     for line in dict.fromkeys(own.requires or ()):
         requirement, _, extra = line.partition(";")

@@ -19,8 +19,8 @@ from taintguard.ledger.records import now
 from taintguard.ledger.sql import marks
 
 _RUNS_PER_STEP = 100
-# Only a link from one of these can be for a value that was written. A hashed name does not show its kind.
-_WRITES_NO_VALUES = ("start", "observe", "result", "read", "decision", "approval", "answer", "receive", "end")
+# A hashed name does not show its kind, but no tag of these events is for a value that was written.
+_WRITES_NO_VALUES = ("start", "decision")
 _IS_PINNED = "EXISTS (SELECT 1 FROM {links} AS pin WHERE pin.source = ? AND pin.at = 0 AND pin.run_id = ?)"
 
 
@@ -107,13 +107,13 @@ def only_indexing(sweep: Sweep, links: Sequence[LinkRow]) -> list[LinkRow]:
     if not (tags := list(filter(is_tag, links))):
         return []
     found = sweep.select(
-        f"""SELECT run_id, number, at FROM (VALUES {",".join(["(?,?)"] * len(tags))}) AS tags
+        f"""SELECT run_id, number FROM (VALUES {",".join(["(?,?)"] * len(tags))}) AS tags
         JOIN {{events}} ON run_id = column1 AND number = column2 WHERE kind IN {marks(_WRITES_NO_VALUES)}""",
         *(part for tag in tags for part in (tag.run_id, tag.source_at)),
         *_WRITES_NO_VALUES,
     )
     events = set(found)
-    return [tag for tag in tags if (tag.run_id, tag.source_at, tag.at) in events]
+    return [tag for tag in tags if (tag.run_id, tag.source_at) in events]
 
 
 def delete_events(sweep: Sweep, runs: Sequence[str], before: int) -> None:

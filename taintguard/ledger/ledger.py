@@ -27,6 +27,7 @@ from taintguard.ledger.records import UNKEYED, Item, Record
 from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
 from taintguard.ledger.sqlite import SqliteBackend
+from taintguard.ledger.tallies import Tallies
 from taintguard.lineage import Link
 from taintguard.telemetry.metrics import Metrics
 
@@ -52,7 +53,9 @@ class Ledger:
         self.links = Links(backend, keys, timeout)
         self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
         self.receipts = Receipts(backend, keys)
-        self.events = EventQueue(partial(_write_events, backend, keys, self.links, self.receipts, timeout))
+        self.tallies = Tallies(Cells(backend, keys, "tally"), lambda: time.monotonic() + timeout)
+        write = partial(_write_events, backend, keys, self.links, self.tallies, self.receipts, timeout)
+        self.events = EventQueue(write, self.tallies.save)
         self.counters = Counters(Cells(backend, keys, "counter"))
         self.approvals = Approvals(Cells(backend, keys, "approval"))
         self.pauses = Pauses(Cells(backend, keys, "pause"))
@@ -198,13 +201,22 @@ def _register_keys(backend: Backend, key_file: Path, deadline: float) -> list[Ke
 
 
 def _write_events(
-    backend: Backend, keys: Keyring, links: Links, receipts: Receipts, timeout: float, batch: Sequence[Queued]
+    backend: Backend,
+    keys: Keyring,
+    links: Links,
+    tallies: Tallies,
+    receipts: Receipts,
+    timeout: float,
+    batch: Sequence[Queued],
 ) -> None:
-    rows = [events.seal(each, keys.writing) for each in batch if isinstance(each, Event)]
+    key = keys.writing
+    steps = [events.finished(each, key) for each in batch if isinstance(each, Event)]
+    rows = [events.seal(each, key) for each in steps]
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
-    also = links.statements(chain.from_iterable(others))
+    also = links.statements(chain(*others, *map(events.tags_of, steps)))
     receipt, at = receipts.seal(rows, (link for each in batch if isinstance(each, list) for link in each))
     backend.add_events(rows, time.monotonic() + timeout, also + inserts("cells", [receipt]))
     receipts.previous = receipt.address, at
+    tallies.count(steps)

@@ -31,7 +31,7 @@ def write_page(root: Path, rows: Rows) -> None:
         "",
     ]
     for header in headers[:_SHOWN]:
-        name = f"**{shown}**: " if (shown := inert(header.name or "", most=80)) else ""
+        name = f"{inert(header.name, most=80)}: " if header.name else ""
         when = f"{header.updated_at:%Y-%m-%d %H:%M} UTC"
         lines.append(f"- {when}, {inert(header.id, most=32)}: {name}{inert(header.description, most=200)}")
     path = page_path(root, rows.scope)
@@ -39,6 +39,8 @@ def write_page(root: Path, rows: Rows) -> None:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         if path.parent.is_symlink():
             raise StoreError("its folder is a link")
+        for draft in path.parent.glob(".MEMORY.md.*.tmp"):  # a killed writer's, which may show deleted notes
+            draft.unlink()
         replace_file(path, "\n".join([*lines, ""]).encode())
     except OSError as error:
         raise StoreError(error.strerror) from None
