@@ -19,7 +19,7 @@ from taintguard.ledger import cells, home_folder
 from taintguard.ledger.keyfile import KeySource
 from taintguard.ledger.keys import KEYS_VARIABLE, Key, Ring
 from taintguard.ledger.ledger import FILE_NAME
-from taintguard.ledger.registry import RETIREMENT, ring_of
+from taintguard.ledger.registry import RETIREMENT, _ring
 from taintguard.policy import lint, load_policy
 from taintguard.policy.document import read_file
 
@@ -87,7 +87,7 @@ def _key(source: KeySource, found: Survey | None) -> _Results:
                 f"A new ledger's first guard makes one. Otherwise: {supply}",
             )
         return
-    ring = ring_of(Ring(), None, held, found.key_ids, [row for row in found.cells if row.kind == RETIREMENT])
+    ring = _ring(Ring(), None, held, found.key_ids, [row for row in found.cells if row.kind == RETIREMENT])
     if ring.sealers.keys().isdisjoint(found.key_ids):
         given = f"no key in {where} is a current one of its own" if held else "no key was supplied"
         yield "error", f"The ledger is in use, and {given}.", supply

@@ -132,7 +132,7 @@ class _Erasure:
         for row, data in self.sweep.cells():
             if row.kind == "alias" and data:
                 name = saving.name_of(data.decode(), self._principal, self._principal)
-                if any(saved.address(key, name) in heads for key in self._ledger.keys.finding):
+                if any(saved._address(key, name) in heads for key in self._ledger.keys.finding):
                     self._counts["aliases"] += 1
                     self.sweep.execute(*deleting_cells([row.address]))
         for changes in heads.values():
@@ -177,7 +177,7 @@ class _Erasure:
         """Theirs, or one in which they spoke: it holds all that its runs saw."""
         saved, keys = Cells(self._ledger.backend, self._ledger.keys, "run"), self._ledger.keys
         parts = [
-            saved.address(key, f"{head.chain} {n}") for n in range(head.segments) for key in keys.finding
+            saved._address(key, f"{head.chain} {n}") for n in range(head.segments) for key in keys.finding
         ]
         rows = self.sweep.among(f"SELECT {', '.join(CellRow._fields)} FROM {{cells}} WHERE address IN", parts)
         opened = filter(None, (cells.unseal(CellRow(*each), keys.ring.sealers) for each in rows))

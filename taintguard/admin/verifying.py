@@ -104,7 +104,7 @@ class _Verifier:
             self._pruned_before = receipts.pruned_before(deadline)
         if at < self._pruned_before or run is None:
             return at < self._pruned_before
-        addresses = [receipts.erased.address(key, run) for key in self._ledger.keys.finding]
+        addresses = [receipts.erased._address(key, run) for key in self._ledger.keys.finding]
         # A forged note is a finding of its own.
         return (ERASED,) in self._sweep.among("SELECT kind FROM {cells} WHERE address IN", addresses)
 

@@ -11,7 +11,7 @@ from taintguard.errors import GuardError
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Not at the top: `python -m` must not find the demo's agents imported already.
-    from taintguard.cli import approvals, ledger, lessons, mcp_proxy, policy
+    from taintguard.cli import approvals, doctor, ledger, lessons, mcp_proxy, policy
     from taintguard.cli.demo import run_demo
     from taintguard.cli.options import Parser, add_command
 
@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     lessons.add_to(commands)
     mcp_proxy.add_to(commands)
     ledger.add_to(commands)
+    doctor.add_to(commands)
     options = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

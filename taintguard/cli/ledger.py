@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from taintguard.admin import Erased, Pruned, Verification
-from taintguard.approvers.display import visible
 from taintguard.admin.base import LEDGER_SECONDS
+from taintguard.approvers.display import visible
 from taintguard.cli.options import (
     LEDGER_VARIABLE,
     Commands,

@@ -22,10 +22,10 @@ from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
 from taintguard.ledger.receipts import Receipts
-from taintguard.ledger.sql import inserts
 from taintguard.ledger.records import UNKEYED, Item, Record
 from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
+from taintguard.ledger.sql import inserts
 from taintguard.ledger.sqlite import SqliteBackend
 from taintguard.ledger.tallies import Tallies
 from taintguard.lineage import Link

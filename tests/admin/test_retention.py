@@ -171,8 +171,8 @@ def test_erasing_leaves_no_word_of_one_principal_and_all_of_another(make_guard, 
     assert (done.approvals, done.pauses, done.aliases, done.unreadable) == (1, 1, 1, 0)
     assert "alice" not in opened(guard, home)
     assert opened(guard, home).count("bob") == bob
-    assert len(admin.runs(principal="bob")) == 2
-    assert not admin.runs(principal="alice")
+    assert len(admin.runs(principal="bob").runs) == 2
+    assert not admin.runs(principal="alice").runs
     again = admin.erase(principal="alice")
     assert (again.runs, again.records, again.links) == (0, 0, 0)
     assert reading(guard, notes, "alice", principal="alice").label.origins >= {"unknown"}

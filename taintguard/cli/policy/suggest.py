@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from taintguard.cli.output import counted
-from taintguard.policy import names
 from taintguard.errors import GuardError, report
 from taintguard.labels import USER
 from taintguard.ledger.events import Event
+from taintguard.policy import names
 
 _MOST_ORIGINS = 8
 _HEAD = """\
