@@ -76,7 +76,8 @@ def _verdict(result: Verification) -> Iterator[str]:
         runs = visible(", ".join(result.cut_short[:5])) + ", ..." * (len(result.cut_short) > 5)
         yield f"These runs wrote after their last event. They crashed, or events were removed: {runs}"
     found = paint(counted(result.problems, "problem"), RED if result.problems else GREEN)
-    yield f"{found} in {counted(result.records, 'record')}, {counted(result.events, 'event')} and {counted(result.cells, 'cell')}."
+    rows = map(counted, (result.records, result.events, result.cells), ("record", "event", "cell"))
+    yield f"{found} in {', '.join(rows)}."
 
 
 def _prune(options: argparse.Namespace) -> int:

@@ -215,8 +215,10 @@ def _write_events(
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
-    also = links.statements(chain(*others, *map(events.tags_of, steps)))
-    receipt, at = receipts.seal(rows, (link for each in batch if isinstance(each, list) for link in each))
+    also = links.statements(chain(*others, *map(events.tags_of, steps)), key=key)
+    receipt, at = receipts.seal(
+        rows, (link for each in batch if isinstance(each, list) for link in each), key
+    )
     backend.add_events(rows, time.monotonic() + timeout, also + inserts("cells", [receipt]))
     receipts.previous = receipt.address, at
     tallies.count(steps)

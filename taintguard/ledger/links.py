@@ -23,9 +23,9 @@ class Links:
         self._names = Cells(backend, keys, "origin")  # a pattern cannot be matched against hashes
         self._name_row = lru_cache(maxsize=4096)(self._seal_name)
 
-    def statements(self, links: Iterable[Link], *, pin: bool = False) -> list[Sql]:
+    def statements(self, links: Iterable[Link], *, pin: bool = False, key: Key | None = None) -> list[Sql]:
         """Those that add `links`, and `pin` them against pruning. They are harmless to run twice."""
-        key, rows, origins = self._keys.writing, set(), set()
+        key, rows, origins = key or self._keys.writing, set(), set()
         for kind, name, source_at, run, at in links:
             rows.add(LinkRow(source_of(key, kind, name), at, run, source_at))
             if pin:

@@ -7,7 +7,7 @@ import msgspec
 
 from taintguard.ledger.backend import Backend, CellRow, EventRow, LinkRow
 from taintguard.ledger.cells import Cell, Cells
-from taintguard.ledger.keys import Keyring
+from taintguard.ledger.keys import Key, Keyring
 from taintguard.ledger.links import source_of
 from taintguard.ledger.records import now
 from taintguard.lineage import Link
@@ -35,13 +35,12 @@ class Receipt(msgspec.Struct, frozen=True):
 
 class Receipts:
     def __init__(self, backend: Backend, keys: Keyring) -> None:
-        self._keys = keys
         self._cells = Cells(backend, keys, RECEIPT)
         self._pruned = Cells(backend, keys, PRUNED)
         self.erased = Cells(backend, keys, ERASED)  # one for each run, named by its id and holding it
         self.previous: tuple[bytes, int] | None = None
 
-    def seal(self, events: Sequence[EventRow], links: Iterable[Link]) -> tuple[CellRow, int]:
+    def seal(self, events: Sequence[EventRow], links: Iterable[Link], key: Key) -> tuple[CellRow, int]:
         """With its `at`. Once it is committed, the caller makes it `previous`."""
         stretches: list[Stretch] = []
         for run, number, at, *_ in sorted(events):
@@ -49,7 +48,6 @@ class Receipts:
                 last.last, last.at = number, max(last.at, at)
             else:
                 stretches.append(Stretch(run, number, number, at))
-        key = self._keys.writing
         rows = [LinkRow(source_of(key, k.kind, k.name), k.at, k.run, k.source_at) for k in links]
         at = max([each.at for each in stretches] + [row.at for row in rows], default=now())
         receipt = msgspec.json.encode(Receipt(at, stretches, rows, self.previous))

@@ -160,7 +160,8 @@ def test_erasing_leaves_no_word_of_one_principal_and_all_of_another(make_guard, 
             run.send(who)
             saved = run.save()
         ledger.pauses.pass_or_pause(who, "call", f"Pay {who}", False, who, ledger.deadline())
-        ledger.aliases.change([who], lambda _, new={who: Cell(saved.encode())}: new, ledger.deadline())
+        alias = {who: Cell(saved.encode())}
+        ledger.aliases.change([who], alias.__or__, ledger.deadline())
     flushed(guard)
     was, bob = contents(home), opened(guard, home).count("bob")
     preview = admin.erase(principal="alice", dry_run=True)
