@@ -18,7 +18,7 @@ from taintguard.ledger import cells, events, files, records
 from taintguard.ledger.approvals import Entry
 from taintguard.ledger.backend import CellRow, Sql
 from taintguard.ledger.cells import Cell, Cells
-from taintguard.ledger.lessons import Dossier
+from taintguard.ledger.lessons import Arm, Dossier
 from taintguard.ledger.links import is_tag
 from taintguard.ledger.pauses import Pause
 from taintguard.ledger.receipts import ERASED
@@ -170,7 +170,11 @@ class _Erasure:
             blank = replace(
                 lesson, text="", principal=None, origins=[], records=[], circles=[], trusted=False
             )
-            return [self._replacing(row, replace(blank, approved=False, state="rejected"))]
+            return [
+                self._replacing(
+                    row, replace(blank, shown=Arm(), withheld=Arm(), approved=False, state="rejected")
+                )
+            ]
         return []
 
     def _without_saved_run(self, row: CellRow, head: Head) -> list[Sql]:

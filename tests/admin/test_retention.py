@@ -222,7 +222,8 @@ def test_erasing_blanks_and_rejects_their_lessons(team, home):  # noqa: F811
     assert team.lesson.text == TEXT
     assert Admin(team.guard).erase(principal="alice").lessons == 1
     assert (team.lesson.text, team.lesson.state) == ("", "rejected")
-    assert "alice" not in opened(team.guard, home)
+    assert team.lesson.principal is None
+    assert TEXT not in opened(team.guard, home)
 
 
 def test_an_erasure_can_be_interrupted_at_any_step(make_guard, tmp_path, monkeypatch):

@@ -127,8 +127,8 @@ def test_a_missing_key_is_told_from_damage_and_rotation_is_neither(make_guard, m
         monkeypatch.setenv("TAINTGUARD_KEYS", keys)
         with make_guard() as guard:
             fetch(guard, guard.memory({}, name="notes"), "a", keys[:3])
-    with Admin(make_guard()) as admin:
-        assert not problems(admin)
+    with make_guard() as guard:
+        assert not problems(Admin(guard))
     monkeypatch.setenv("TAINTGUARD_KEYS", new)
     with pytest.warns(GuardWarning, match="missing"):
         admin = Admin(make_guard())
