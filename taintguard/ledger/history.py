@@ -107,7 +107,8 @@ class History:
         """The run and number of the latest events with one of these tags, newest first."""
         query = """SELECT at, run_id, source_at FROM {links} WHERE source = ? AND at <= ?
             ORDER BY at DESC, run_id DESC, source_at DESC LIMIT ?"""
-        sources = [source_of(key, kind, name) for name in names for key in self.ledger.keys.finding]
+        keys = self.ledger.keys.follow(self.ledger.deadline()).finding
+        sources = [source_of(key, kind, name) for name in names for key in keys]
         rows = {row for source in sources for row in self._select(query, source, until, most)}
         whole = (row for row in rows if tuple(map(type, row)) == (int, str, int))
         return [(run, number) for _, run, number in sorted(whole, reverse=True)[:most]]

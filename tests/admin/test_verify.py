@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from taintguard import GuardWarning
-from taintguard.admin import Admin, verifying
+from taintguard.admin import Admin, doctor, verifying
 from taintguard.cli import main
 from tests.admin.test_revocation import fetch, reading, relay
 from tests.admin.upkeep_support import contents, flushed, problems
@@ -192,3 +192,19 @@ def test_the_list_of_findings_is_bounded(admin, home, ids, monkeypatch):
     sql(home, "UPDATE events SET sealed = x'00'")
     result = admin.verify()
     assert (len(result.findings), result.problems) == (2, result.events)
+
+
+@on_both
+def test_upkeep_goes_on_after_a_key_is_retired(guard, notes, admin, ledger_url):
+    fetch(guard, notes, "a", principal="alice").save()
+    flushed(guard)
+    old = guard._services.ledger.keys.writing.id
+    admin.rotate_key()
+    relay(guard, notes, "a", "b")
+    flushed(guard)
+    admin.retire_key(old)
+    assert not problems(admin)
+    assert [check.status for check in doctor(ledger=ledger_url) if check.area == "key"] == ["ok"]
+    erased = admin.erase(principal="alice")
+    assert (erased.records, erased.saved_runs, erased.unreadable) == (1, 1, 0)
+    assert not problems(admin)
