@@ -15,6 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from taintguard.cli import (
         approvals,
         console,
+        doctor,
         investigate,
         keys,
         ledger,
@@ -47,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     keys.add_to(commands)
     ledger.add_to(commands)
     scan.add_to(commands)
+    doctor.add_to(commands)
     options = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

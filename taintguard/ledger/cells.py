@@ -59,9 +59,9 @@ class Cells:
         is_known = tuple(self._backend.key_ids(deadline)) == self._keys.ring.registered
         is_settled = is_known and not self._keys.ring.missing
         ring = (self._keys.follow if is_settled else self._keys.sync)(deadline).complete()
-        return ring, {self._address(key, name): name for name in names for key in ring.finding}
+        return ring, {self.address(key, name): name for name in names for key in ring.finding}
 
-    def _address(self, key: Key, name: str) -> bytes:
+    def address(self, key: Key, name: str) -> bytes:
         return key.fingerprint(f"cell {self._kind}\0".encode(), name.encode())
 
     def _by_name(self, rows: list[CellRow], addresses: Mapping[bytes, str], ring: Ring) -> dict[str, Cell]:
@@ -71,7 +71,7 @@ class Cells:
         return cells
 
     def seal(self, name: str, cell: Cell, key: Key) -> CellRow:
-        return seal(self._address(key, name), self._kind, cell, key)
+        return seal(self.address(key, name), self._kind, cell, key)
 
 
 def seal(address: bytes, kind: str, cell: Cell, key: Key) -> CellRow:

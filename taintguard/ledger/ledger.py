@@ -22,10 +22,12 @@ from taintguard.ledger.lessons import Lessons
 from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
 from taintguard.ledger.pauses import Pauses
+from taintguard.ledger.receipts import Receipts
 from taintguard.ledger.records import UNKEYED, Item, Record
 from taintguard.ledger.registry import open_keyring
 from taintguard.ledger.revocations import Revocations
 from taintguard.ledger.runs import SavedRuns
+from taintguard.ledger.sql import inserts
 from taintguard.ledger.sqlite import SqliteBackend
 from taintguard.ledger.tallies import Tallies
 from taintguard.lineage import Link
@@ -41,6 +43,7 @@ class Proof(NamedTuple):
     records: list[Record]
     by_key: bool = False
     damaged: bool = False
+    erased: bool = False
 
 
 class Ledger:
@@ -52,8 +55,9 @@ class Ledger:
         self._timeout = timeout
         self.links = Links(backend, keys, timeout)
         self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
+        self.receipts = Receipts(backend, keys)
         self.tallies = Tallies(Cells(backend, keys, "tally"), lambda: time.monotonic() + timeout)
-        write = partial(_write_events, backend, keys, self.links, self.tallies, timeout)
+        write = partial(_write_events, backend, keys, self.links, self.tallies, self.receipts, timeout)
         self.events = EventQueue(write, self.tallies.save)
         self.counters = Counters(Cells(backend, keys, "counter"))
         self.approvals = Approvals(Cells(backend, keys, "approval"))
@@ -95,7 +99,7 @@ class Ledger:
             addresses = [item.address(key, record.claim) for key in ring.finding]
             rows.append(records.seal(record, addresses[0], ring.writing))
             rivals.append(addresses)
-        return self.backend.add_records(rows, rivals, deadline, self.links.statements(links))
+        return self.backend.add_records(rows, rivals, deadline, self.links.statements(links, pin=True))
 
     def retire(self, replaced: Sequence[RowId], deadline: float) -> None:
         self.backend.remove_records(replaced, deadline)
@@ -118,7 +122,8 @@ class Ledger:
             sound = [record for record in keyed or others if record is not None]
             # The damaged one may have been the least trusted, so the rest prove nothing.
             damaged = len(sound) < len(keyed or others)
-            proofs[question] = Proof([] if damaged else sound, by_key=bool(keyed), damaged=damaged)
+            erased = records.ERASED in sound
+            proofs[question] = Proof([] if damaged or erased else sound, bool(keyed), damaged, erased)
         return [proofs[question] for question in questions]
 
     def _prefixes(self, item: Item) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
@@ -191,7 +196,13 @@ def _open_backend(home: Path, url: str | None, deadline: float, create: bool) ->
 
 
 def _write_events(
-    backend: Backend, keys: Keyring, links: Links, tallies: Tallies, timeout: float, batch: Sequence[Queued]
+    backend: Backend,
+    keys: Keyring,
+    links: Links,
+    tallies: Tallies,
+    receipts: Receipts,
+    timeout: float,
+    batch: Sequence[Queued],
 ) -> None:
     deadline = time.monotonic() + timeout
     key = keys.follow(deadline).writing
@@ -200,6 +211,10 @@ def _write_events(
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
-    also = links.statements(chain(*others, *map(events.tags_of, steps)))
-    backend.add_events(rows, deadline, also)
+    also = links.statements(chain(*others, *map(events.tags_of, steps)), key=key)
+    receipt, at = receipts.seal(
+        rows, (link for each in batch if isinstance(each, list) for link in each), key
+    )
+    backend.add_events(rows, deadline, also + inserts("cells", [receipt]))
+    receipts.previous = receipt.address, at
     tallies.count(steps)

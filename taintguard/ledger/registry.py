@@ -40,7 +40,7 @@ def _load(backend: Backend, source: KeySource, before: Ring, deadline: float) ->
             source.create()  # never for a ledger in use: a new key would only hide the loss of the old one
         stamp = source.stamp()
         held = _held(source, before, registered) if stamp != before.stamp else before.held
-        ring = _ring(before, stamp, held, registered, backend.cells_of_kind(RETIREMENT, deadline))
+        ring = ring_of(before, stamp, held, registered, backend.cells_of_kind(RETIREMENT, deadline))
         shared = [key_id for key_id in ring.sealers if key_id in registered]
         # A key that only reads is not registered, or handing it out would shut out those who still lack it.
         wanted = [*shared, ring.writing.id] if shared else [] if registered else [*ring.sealers][::-1]
@@ -78,7 +78,7 @@ def _held(source: KeySource, before: Ring, registered: Sequence[str]) -> tuple[K
     return before.held
 
 
-def _ring(
+def ring_of(
     before: Ring, stamp: object, held: tuple[Key, ...], registered: tuple[str, ...], rows: list[CellRow]
 ) -> Ring:
     """What a process has learned of retirements, no edit of the ledger makes it forget."""
