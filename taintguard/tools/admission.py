@@ -10,7 +10,7 @@ from taintguard.policy.decision import Question
 from taintguard.state import RunState, Services
 from taintguard.telemetry import Span
 from taintguard.tools.arguments import Arguments
-from taintguard.tools.asking import Asking
+from taintguard.tools.asking import Asking, revoked_in
 from taintguard.tools.blocked import Blocked
 
 # Returns only if a person has approved the call.
@@ -35,9 +35,12 @@ def admit(
         ask = Asking.put_to_approver
     policy = services.policy
     approved: set[Question] = set()
+    revoked: list[str] = []
     while True:
         if run.descent.revocations.is_due:
             (yield Blocking(run.descent.catch_up)).unwrap()
+        if approved and revoked != revoked_in(run, arguments):
+            approved.clear()  # the person saw other origins
         entry = policy.tool(tool)
         arguments.follow(entry.parameters())
         if entry.rules:
@@ -59,7 +62,8 @@ def admit(
         if decision.verdict == "block" or ask is None:
             raise Blocked(decision)
         questions = [finding.question for finding in hearing.findings() if not finding.observes]
-        yield from ask(Asking(services, run, tool, entry, arguments, decision, questions), span)
+        revoked = revoked_in(run, arguments)
+        yield from ask(Asking(services, run, tool, entry, arguments, decision, questions, revoked), span)
         # While the person thought, the policy may have changed, or other calls used up a limit.
         approved.update(questions)
         policy = services.policy_file.refresh()

@@ -14,6 +14,7 @@ from taintguard.approvers import ApprovalRequest
 from taintguard.approvers.display import name_of, values_in
 from taintguard.calls import Outcome, Step, Wait
 from taintguard.errors import ContentError, GuardError, LedgerError, report
+from taintguard.labels import REVOKED
 from taintguard.ledger import approvals
 from taintguard.policy import Decision
 from taintguard.policy.decision import Question
@@ -34,6 +35,13 @@ _ENDINGS = {
 }
 
 
+def revoked_in(run: RunState, arguments: Arguments) -> list[str]:
+    """Empty unless a revocation has reached the run. Then also the arguments with values that it reached."""
+    if REVOKED not in run.label.origins:
+        return []
+    return [REVOKED, *sorted(n for n, value in arguments.chosen.items() if REVOKED in origins_of(run, value))]
+
+
 @dataclass(frozen=True, slots=True)
 class Asking:
     services: Services
@@ -43,6 +51,7 @@ class Asking:
     arguments: Arguments
     decision: Decision
     questions: Sequence[Question]
+    revoked: Sequence[str]  # `revoked_in`, as the person is asked
     # An object that is not data is known by its `id`, which another may have once this call is over.
     _nonce: bytes = field(default_factory=secrets.token_bytes)
 
@@ -122,7 +131,7 @@ class Asking:
     def _binding(self) -> str:
         """Equal only for the same call, by the same agent for the same principal, with the same reasons."""
         run, arguments = self.run, self.arguments
-        call = survey([self.tool, run.agent, run.principal, self.questions, arguments.chosen])
+        call = survey([self.tool, run.agent, run.principal, self.questions, arguments.chosen, *self.revoked])
         # Neither a method's object nor one that is not data is copied, so this covers what is read in them.
         judged = survey(self.entry.readings(arguments.by_name))
         nonce = self._nonce if call.objects else b""
