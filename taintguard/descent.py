@@ -37,6 +37,8 @@ class Descent:
         self._basis: tuple[Knowledge, ...] = tuple(dict.fromkeys([*(parent._basis if parent else ()), own]))
         self._in_force: InForce | None = None  # those by which `_is_named` was judged
         self._is_named = False
+        with family.lock:
+            own.lineage.as_of[run_id] = ALWAYS
         if parent:
             is_isolated = own not in parent._basis
             pairs = [(parent._run_id, run_id)] + [(run_id, parent._run_id)] * (not is_isolated)
@@ -64,9 +66,17 @@ class Descent:
     def inherit(self, other: "Descent") -> None:
         """From a run whose knowledge it does not share, and which may never commit its own links."""
         with other._family.lock:
-            links = [link for each in other._basis for link in each.lineage.links]
+            author, lineages = other.author(), [each.lineage for each in other._basis]
+            links = [link for each in lineages for link in each.links]
+            times = [
+                (run, author.at if at == ALWAYS else at)
+                for each in lineages
+                for run, at in each.as_of.items()
+            ]
+        with self._family.lock:
+            self._basis[-1].hears_from(dict(sorted(times)))  # the latest of each
         self._add(links)
-        self.read_from([other.author()])
+        self.read_from([author])
 
     def _add(self, links: Iterable[Link]) -> None:
         with self._family.lock:

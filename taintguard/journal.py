@@ -47,6 +47,7 @@ class Learned(_Entry, frozen=True):
     whole: bool = False
     echo: Echoing | None = None
     by: Author | None = None
+    within: Sequence[str] = ()  # the runs around that one
 
 
 class Restored(_Entry, frozen=True):
@@ -62,6 +63,7 @@ class Said(_Entry, frozen=True):
     principal: str | None
     leaves: Leaves
     by: Author | None = None
+    within: Sequence[str] = ()
 
 
 class Seen(_Entry, frozen=True):

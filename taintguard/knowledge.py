@@ -1,5 +1,6 @@
 """What runs know, less what has been revoked since they learned it."""
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import zip_longest
 
@@ -40,6 +41,12 @@ class Knowledge:
         self._steps.append((entry, echo))
         self._apply(entry, echo)
 
+    def hears_from(self, runs: Mapping[str, int]) -> None:
+        """It holds what these runs had read by these times."""
+        as_of = self.lineage.as_of
+        as_of |= {run: max(at, as_of.get(run, 0)) for run, at in runs.items()}
+        self._links_judged = 0
+
     def heed(self, in_force: InForce) -> set[str]:
         """Go by these revocations from now on. Returns the origins that they add to a label."""
         if in_force is not self._in_force:
@@ -49,8 +56,8 @@ class Knowledge:
                 for step in self._steps:
                     self._apply(*step)
         if in_force:
-            links = self.lineage.links
-            if any(map(in_force.follows, links[self._links_judged :])):
+            links, as_of = self.lineage.links, self.lineage.as_of
+            if any(in_force.follows(link, as_of[link.run]) for link in links[self._links_judged :]):
                 self._marks.add(REVOKED)
             self._links_judged = len(links)
         return self._marks
@@ -73,7 +80,7 @@ class Knowledge:
                 self.values.later(partial(restore, texts, partial(claim.places_for, self._principal)))
 
     def _left_of(self, provenance: Provenance, entry: Learned | Said, speaker: str | None) -> Provenance:
-        left = self._in_force.first_hand(provenance, entry.by, speaker)
+        left = self._in_force.first_hand(provenance, entry.by, entry.within, speaker)
         if left is not provenance:
             self._marks.add(REVOKED)
         return left

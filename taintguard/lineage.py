@@ -59,6 +59,7 @@ class Lineage:
 
     def __init__(self) -> None:
         self.links: list[Link] = []
+        self.as_of: dict[str, int] = {}  # for each link's run, up to when it counts: `ALWAYS` for its own
         self.committed: dict[object, int] = {}  # by ledger, how many of them it is known to hold
         self._latest: dict[tuple[str, str, str], int] = {}
 

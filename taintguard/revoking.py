@@ -86,11 +86,13 @@ class Reach:
         is_theirs = speaker is not None and speaker == self.target.principal
         return is_theirs or any(self.names(origin, speaker) for origin in origins)
 
-    def follows(self, link: Link) -> bool:
-        if link.run in self.runs:
+    def follows(self, link: Link, as_of: int) -> bool:
+        """What its run read after `as_of` does not count."""
+        if self.runs.get(link.run, ALWAYS + 1) <= as_of:
             return True
         if link.kind == RUN:
-            return self.runs.get(link.name, ALWAYS + 1) <= link.source_at
+            source_at = as_of if link.source_at == ALWAYS else link.source_at
+            return self.runs.get(link.name, ALWAYS + 1) <= source_at
         return link.kind == ORIGIN and self.names(link.name) and self.covers(link.at)
 
     def voids_all(self, origins: Iterable[str]) -> bool:
@@ -119,8 +121,8 @@ class InForce:
         ]
         return any(reach.names(origin, speaker) for reach in timeless for origin in origins)
 
-    def follows(self, link: Link) -> bool:
-        return any(reach.follows(link) for reach in self.reaches)
+    def follows(self, link: Link, as_of: int) -> bool:
+        return any(reach.follows(link, as_of) for reach in self.reaches)
 
     def value_in(self, leaves: Sequence[str]) -> bool:
         return bool(self._held_by(leaves))
@@ -138,10 +140,12 @@ class InForce:
                 index.add([leaf], Source(Provenance(frozenset({REVOKED}), frozenset({REVOKED}))))
         return [reach for reach in likely if index.trace_form(reach.form).origins]
 
-    def first_hand(self, provenance: Provenance, by: Author | None, speaker: str | None) -> Provenance:
-        """What is left of an origin that the run `by` read for itself."""
+    def first_hand(
+        self, provenance: Provenance, by: Author | None, within: Sequence[str], speaker: str | None
+    ) -> Provenance:
+        """What is left of an origin that the run `by`, nested `within` others, read for itself."""
         for reach in self.reaches:
-            if by and reach.target.run == by.run:
+            if by and reach.target.run in (by.run, *within):
                 provenance = voided(provenance, provenance.proven, REVOKED)
             elif reach.target.origin or reach.target.principal:
                 lost = [o for o in provenance.proven if reach.names(o, speaker)]

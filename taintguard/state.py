@@ -92,6 +92,7 @@ class RunState:
             self.knowledge += (Knowledge(self.family.principal),)
         self.is_isolated = is_isolated
         self._parent = parent
+        self._within: tuple[str, ...] = (*parent._within, parent.id) if parent else ()
         self._event_numbers = itertools.count()
         self._has_read = False
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
@@ -272,13 +273,13 @@ class RunState:
         """The values in `leaves`, or only each as a `whole`, have this provenance."""
         if leaves:
             retold = provenance.retold(self.principal, self.family.principal)
-            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author()))
+            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author(), self._within))
 
     def observe(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         if leaves := self.read(content, origin, policy):
             self.learn(leaves, policy.provenance_of(origin))
             if kind_of(origin) == USER:
-                self.note(Said(self.principal, Leaves(leaves), self.descent.author()))
+                self.note(Said(self.principal, Leaves(leaves), self.descent.author(), self._within))
         return leaves
 
     def observe_step(self, content: object, origin: str) -> None:
