@@ -48,6 +48,7 @@ class Learned(_Entry, frozen=True):
     echo: Echoing | None = None
     by: Author | None = None
     within: Sequence[str] = ()  # the runs around that one
+    via: str | None = None  # for a field, the origin of the result that held it
 
 
 class Restored(_Entry, frozen=True):

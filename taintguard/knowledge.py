@@ -1,11 +1,12 @@
 """What runs know, less what has been revoked since they learned it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import zip_longest
 
 from taintguard.journal import Learned, Restored, Said
-from taintguard.labels import REVOKED, USER, Provenance
+from taintguard.labels import REVOKED, USER, Provenance, retell
 from taintguard.lineage import Lineage
 from taintguard.revoking import InForce
 from taintguard.values.echo import CallEcho
@@ -15,6 +16,15 @@ from taintguard.values.places import restore
 
 _Step = tuple[Learned | Restored | Said, CallEcho | None]
 _NONE = InForce()
+
+
+def retell_via(
+    pairs: Iterable[tuple[str, str]], speaker: str | None, listener: str | None
+) -> list[tuple[str, str]]:
+    """Pairs of a field's origin and its tool's, as another principal must see them."""
+    return sorted(
+        (told, tool) for origin, tool in pairs for told in retell(frozenset({origin}), speaker, listener)
+    )
 
 
 class Knowledge:
@@ -27,6 +37,7 @@ class Knowledge:
         self._principal = principal
         self.messages: set[str] = set()  # by digest
         self.lineage = Lineage()
+        self.via: defaultdict[str, set[str]] = defaultdict(set)  # by a field's origin, those of its tools
         self._steps: list[_Step] = []
         self._in_force = _NONE
         self._forget()
@@ -39,6 +50,15 @@ class Knowledge:
 
     def learn(self, entry: Learned | Restored | Said, echo: CallEcho | None = None) -> None:
         self._steps.append((entry, echo))
+        pairs: list[tuple[str, str]] = []
+        if isinstance(entry, Learned) and entry.via:
+            pairs = [(origin, entry.via) for origin in entry.proven]
+        elif isinstance(entry, Restored):
+            pairs = [
+                p for c in entry.claims if c.via for p in retell_via(c.via, c.principal, self._principal)
+            ]
+        for origin, tool in pairs:
+            self.via[origin].add(tool)
         self._apply(entry, echo)
 
     def hears_from(self, runs: Mapping[str, int]) -> None:
@@ -80,7 +100,8 @@ class Knowledge:
                 self.values.later(partial(restore, texts, partial(claim.places_for, self._principal)))
 
     def _left_of(self, provenance: Provenance, entry: Learned | Said, speaker: str | None) -> Provenance:
-        left = self._in_force.first_hand(provenance, entry.by, entry.within, speaker)
+        via = entry.via if isinstance(entry, Learned) else None
+        left = self._in_force.first_hand(provenance, entry.by, entry.within, speaker, via)
         if left is not provenance:
             self._marks.add(REVOKED)
         return left

@@ -148,14 +148,22 @@ class InForce:
         return [reach for reach in likely if index.trace_form(reach.form).origins]
 
     def first_hand(
-        self, provenance: Provenance, by: Author | None, within: Sequence[str], speaker: str | None
+        self,
+        provenance: Provenance,
+        by: Author | None,
+        within: Sequence[str],
+        speaker: str | None,
+        via: str | None,
     ) -> Provenance:
-        """What is left of an origin that the run `by`, nested `within` others, read for itself."""
+        """What is left of an origin that the run `by`, nested `within` others, read for itself.
+
+        For a field, `via` is the origin of its tool.
+        """
         for reach in self.reaches:
             if by and reach.target.run in (by.run, *within):
                 provenance = voided(provenance, provenance.proven, REVOKED)
             elif reach.target.origin or reach.target.principal:
-                lost = [o for o in provenance.proven if reach.names(o, speaker)]
+                lost = [o for o in provenance.proven if reach.names(o, speaker) or (via and reach.names(via))]
                 if lost and (not by or reach.covers(by.at)):
                     provenance = voided(provenance, lost, REVOKED)
         return provenance

@@ -9,7 +9,7 @@ from taintguard.descent import Descent
 from taintguard.errors import ContentError, report
 from taintguard.family import Family, Recalled
 from taintguard.journal import Echoing, Entry, Learned, Leaves, Restored, Said
-from taintguard.knowledge import Knowledge
+from taintguard.knowledge import Knowledge, retell_via
 from taintguard.labels import (
     ISOLATED,
     NOTHING_READ,
@@ -269,11 +269,12 @@ class RunState:
         echo: Echoing | None = None,
         *,
         whole: bool = False,
+        via: str | None = None,
     ) -> None:
         """The values in `leaves`, or only each as a `whole`, have this provenance."""
         if leaves:
             retold = provenance.retold(self.principal, self.family.principal)
-            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author(), self._within))
+            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author(), self._within, via))
 
     def observe(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         if leaves := self.read(content, origin, policy):
@@ -311,7 +312,14 @@ class RunState:
         with self.family.lock:
             label = self.label
             places = [place for each in self.knowledge for place in locate(leaves, each.values, values)]
+            proven = {origin for each in {place.provenance for place in places} for origin in each.proven}
+            via = {
+                (origin, tool)
+                for each in self.knowledge
+                for origin in proven
+                for tool in each.via.get(origin, ())
+            }
         if self.principal != self.family.principal:
             retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)
             places = [place._replace(provenance=new) for place, new in zip(places, retold, strict=True)]
-        return Claim.of(self.principal, label, places)
+        return Claim.of(self.principal, label, places, retell_via(via, self.family.principal, self.principal))

@@ -101,7 +101,8 @@ class ToolCall:
             echo = self._echo(vouched)  # only now: walking the result may itself read wrapped memory
         reader.learn(leaves, Provenance(suspected=astray) if astray else provenance, echo)
         for field, _, granted, _ in shares:
-            reader.learn(granted, policy.provenance_of(field.origin), echo, whole=not field.is_text)
+            its = policy.provenance_of(field.origin)
+            reader.learn(granted, its, echo, whole=not field.is_text, via=self._origin)
         if entry.vouches_if and vouched:
             reader.learn(vouched, provenance, whole=True)
         if astray and not failed:

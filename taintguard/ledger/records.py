@@ -29,7 +29,7 @@ def new_id() -> str:
     return f"{now():014x}{os.urandom(9).hex()}"
 
 
-class Claim(msgspec.Struct, frozen=True):
+class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
     """The writer's label and the origins of the item's values, as its principal saw them."""
 
     principal: str | None
@@ -38,15 +38,18 @@ class Claim(msgspec.Struct, frozen=True):
     origins: list[str]
     provenances: list[tuple[list[str], list[str]]]
     places: list[tuple[int, int, int, int, tuple[Span, ...] | None]]
+    via: list[tuple[str, str]] = msgspec.field(default_factory=list)  # a field's origin, and its tool's
 
     @classmethod
-    def of(cls, principal: str | None, label: Label, places: Iterable[Place]) -> "Claim":
+    def of(
+        cls, principal: str | None, label: Label, places: Iterable[Place], via: Iterable[tuple[str, str]] = ()
+    ) -> "Claim":
         numbers: dict[Provenance, int] = {}
         rows = [
             (p.leaf, p.start, p.end, numbers.setdefault(p.provenance, len(numbers)), p.muted) for p in places
         ]
         provenances = [(sorted(each.proven), sorted(each.suspected)) for each in numbers]
-        return cls(principal, label.trusted, label.internal, sorted(label.origins), provenances, rows)
+        return cls(principal, label.trusted, label.internal, sorted(label.origins), provenances, rows, [*via])
 
     @property
     def label(self) -> Label:
@@ -64,6 +67,8 @@ class Claim(msgspec.Struct, frozen=True):
         if not (found := in_force.second_hand(origins, by, self.principal, leaves)):
             return self, []
         mark, lost = found
+        if lost is not None:
+            lost |= {origin for origin, tool in self.via if tool in lost}
         whole = (
             Provenance(frozenset(proven), frozenset(suspected)) for proven, suspected in self.provenances
         )

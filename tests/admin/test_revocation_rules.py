@@ -68,12 +68,12 @@ def test_what_a_tool_vouched_for_or_gave_in_a_field(guard, admin, origin, has_pe
         writer.record("search", {}, [{"iban": EVIL}])
         writer.record("verify", {"iban": EVIL}, True)
         notes["a"] = EVIL
+    relay(guard, notes, "a", "b")
     admin.revoke(origin=origin, until=moment() if has_period else None)
-    for run in (writer, reading(guard, notes, "a")):
+    for run in (writer, reading(guard, notes, "a"), reading(guard, notes, "b")):
         assert "revoked" in run.label.origins
-        # A field's origin stands apart from its tool's.
         assert (pays(run, EVIL), "verified" in allowed(run)) == (
-            origin != "mail:sent",
+            origin == "tool:verify",
             origin != "tool:verify",
         )
 
