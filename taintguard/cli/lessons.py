@@ -39,7 +39,7 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 def _as_text(lesson: Lesson) -> str:
     trust = "trusted" if lesson.trusted else f"untrusted, {'approved' if lesson.approved else 'not approved'}"
     lines = [
-        f"Lesson {lesson.id} of {lesson.fleet}: {lesson.state}, {trust}",
+        f"{lesson.type.capitalize()} {lesson.id} of {lesson.fleet}: {lesson.state}, {trust}",
         f"  by {lesson.agent} in {lesson.lane}",
         f"  {counted(lesson.runs, 'run')}, {counted(lesson.actors, 'actor')}",
         f"  origins: {', '.join(lesson.origins)}",

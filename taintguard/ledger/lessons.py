@@ -52,6 +52,7 @@ class Lesson:
 
     id: str
     fleet: str
+    type: str  # lesson or rule
     text: str
     lane: str
     roles: tuple[str, ...]
@@ -72,6 +73,7 @@ class Dossier(msgspec.Struct, kw_only=True):
 
     id: str
     fleet: str
+    type: str = "lesson"
     text: str
     lane: str
     roles: list[str]
@@ -102,6 +104,7 @@ class Dossier(msgspec.Struct, kw_only=True):
         return Lesson(
             id=self.id,
             fleet=self.fleet,
+            type=self.type,
             text=self.text,
             lane=self.lane,
             roles=tuple(self.roles),

@@ -25,6 +25,7 @@ def count_sighting(
     written = Dossier(
         id=id,
         fleet=who.fleet,
+        type=tag.type,
         text=note.body,
         lane=tag.lane,
         roles=tag.roles,
