@@ -45,7 +45,7 @@ def run_on_demo() -> int:
         Admin(home=make_ledger(Path(folder))) as admin,
     ):
         server = Server(admin)
-        print("Scripted agents have been at work, on a ledger that is removed when you stop.")
+        print("Scripted agents did a day's work on a simulated clock. Their ledger goes when you stop.")
         print(_invitation(server.url), flush=True)
         if sys.stdout.isatty():  # on a thread, since some browsers do not return until they are closed
             threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()

@@ -42,11 +42,12 @@ def test_the_demo_is_full_and_leaves_nothing_behind(tmp_path):
         for part in (
             "1 call waiting",
             "web:acme-billing.example",
-            "6 of 9 items",
-            "would block 3",
+            "20 of 59 items",
+            "would block 6",
             "Blocked",
         ):
             assert part in overview
+        assert overview.count("<g>") > 15  # bars
         assert client.get("lessons").text.count("<article") == 2
     assert list(tmp_path.iterdir()) == []
 
