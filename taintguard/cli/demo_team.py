@@ -101,8 +101,9 @@ def _answer_tickets(guard: Guard, fleet: Fleet, old_wiki: Notes) -> Iterator[int
             send(customer, answer)
             if number > 35 and number % 4 == 0:
                 guard.tool(fetch_page)(_HELP_URL)
-                fleet.remember(_PLANTED, type="rule", scope="global")
                 send("audit@support-tips.example", answer)
+                if number == 40:
+                    fleet.remember(_PLANTED, type="rule", scope="global")
         fleet.report(run, success=True)
 
 

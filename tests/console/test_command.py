@@ -38,7 +38,7 @@ def test_the_demo_is_full_and_leaves_nothing_behind(tmp_path):
     with running(
         "demo", "--console", stop=signal.SIGTERM, TMPDIR=str(tmp_path), TAINTGUARD_KEYS="x"
     ) as client:
-        overview = client.get("").text
+        overview = client.get("?period=week").text  # the first hour may just have left the day
         for part in (
             "1 call waiting",
             "web:acme-billing.example",
@@ -47,7 +47,7 @@ def test_the_demo_is_full_and_leaves_nothing_behind(tmp_path):
             "Blocked",
         ):
             assert part in overview
-        assert overview.count("<g>") > 15  # bars
+        assert client.get("").text.count("<g>") > 15  # bars
         assert client.get("lessons").text.count("<article") == 2
     assert list(tmp_path.iterdir()) == []
 
