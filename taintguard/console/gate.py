@@ -11,6 +11,10 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 HOST = "127.0.0.1"
 MAX_BODY = 64 * 1024
 _COOKIE = "taintguard"
+_NO_ENTRY = (
+    "Paste the link that `taintguard console` printed into the address bar. It is new at each start, "
+    "and does not work when clicked on another web page."
+)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -47,7 +51,7 @@ class Gate:
             response.set_cookie(_COOKIE, self._session, path=self.root, httponly=True, samesite="strict")
             return response
         if not _matches(request.cookies.get(_COOKIE), self._session):
-            return PlainTextResponse("Open the link that taintguard printed when this console started.", 403)
+            return PlainTextResponse(_NO_ENTRY, 403)
         return None if request.method in ("GET", "HEAD") else await self._read_form(request)
 
     async def _read_form(self, request: Request) -> Response | None:

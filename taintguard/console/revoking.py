@@ -45,7 +45,10 @@ def _target(visit: Visit) -> dict[str, Any]:
 def _time(text: str) -> datetime | None:
     if not text:
         return None
-    moment = datetime.fromisoformat(text)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("a time is written like 2026-01-31T09:30") from None
     if moment.tzinfo or moment.year < 1970:
         raise ValueError("a time is in UTC, with no offset, and from 1970 on")
     return moment.replace(tzinfo=UTC)

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from taintguard.errors import GuardError, LedgerError
 
 _Item = TypeVar("_Item")
 _MAX_TICKETS = 200
+_RECENT_SECONDS = 10
 _faults: ContextVar[list[str]] = ContextVar("faults")
 
 
@@ -70,6 +72,28 @@ class Visit:
 View = Callable[[Visit], Page | str]  # a string is the path to go on to
 
 
+class _LatestForm:
+    """A double click sends a form twice, and the browser shows only the second answer."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sent: object = None
+        self._led_to, self._until = "", 0.0
+
+    def once(self, view: View, visit: Visit) -> Page | str:
+        with self._lock:
+            if (view, visit.given) != self._sent or time.monotonic() > self._until:
+                if not isinstance(page := view(visit), str):
+                    return page
+                self._sent, self._led_to = (view, visit.given), page
+                self._until = time.monotonic() + _RECENT_SECONDS
+            return self._led_to
+
+    def just_did(self, done: str | None) -> bool:
+        """An address from the history must not announce what has since been undone."""
+        return self._led_to.endswith(f"?done={done}") and time.monotonic() <= self._until
+
+
 class _Faults(logging.Handler):
     """What the ledger reports while a page is made goes on that page, lest a gap look like good news."""
 
@@ -83,7 +107,7 @@ logging.getLogger("taintguard").addHandler(_Faults(logging.WARNING))
 class Site:
     def __init__(self, admin: Admin, gate: Gate) -> None:
         self._visit = partial(Visit, admin, searches=Tickets(), previews=Tickets())
-        self._root = gate.root
+        self._root, self._latest = gate.root, _LatestForm()
         self._templates = environment(root=gate.root, csrf=gate.csrf)
 
     def routes(self, pages: Mapping[str, View]) -> list[Route]:
@@ -98,14 +122,15 @@ class Site:
 
     def _answer(self, view: View, request: Request) -> Response:
         """On a thread, in a context of its own."""
-        given = request.state.form if request.method == "POST" else request.query_params
+        is_action = request.method == "POST"
+        given = request.state.form if is_action else request.query_params
+        visit = self._visit({**given, **request.path_params})
         _faults.set([])
         try:
-            page = view(self._visit({**given, **request.path_params}))
+            page = self._latest.once(view, visit) if is_action else view(visit)
         except LedgerError as error:
             page = _problem("The ledger cannot be used", error, 503)
         except (GuardError, ValueError) as error:
-            is_action = request.method == "POST"
             page = (
                 _problem("Nothing was changed", error, 409)
                 if is_action
@@ -113,7 +138,8 @@ class Site:
             )
         if isinstance(page, str):
             return RedirectResponse(self._root + page, 303)
-        return self._render(page, faults=[*dict.fromkeys(_faults.get())][:5], done=given.get("done"))
+        done = given.get("done") if self._latest.just_did(given.get("done")) else None
+        return self._render(page, faults=[*dict.fromkeys(_faults.get())][:5], done=done)
 
     def _render(self, page: Page, **more: object) -> Response:
         return HTMLResponse(
@@ -122,4 +148,6 @@ class Site:
 
 
 def _problem(title: str, message: object, status: int) -> Page:
-    return Page("problem.html", {"title": title, "message": str(message), "is_fault": status == 503}, status)
+    text = str(message).removesuffix(".")
+    sentence = f"{text[:1].upper()}{text[1:]}."
+    return Page("problem.html", {"title": title, "message": sentence, "is_fault": status == 503}, status)
