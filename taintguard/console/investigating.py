@@ -7,8 +7,7 @@ from taintguard.admin.revoking import target_of
 from taintguard.admin.steps import steps_of
 from taintguard.console import chart, graph
 from taintguard.console.site import Page, View, Visit
-from taintguard.ledger.history import Damaged, History
-from taintguard.lineage import VERDICT
+from taintguard.ledger.history import History
 
 _HOURS = {"day": 24, "week": 7 * 24, "month": 30 * 24, "quarter": 90 * 24}
 _STEPS_IN_LANES = 40
@@ -23,17 +22,9 @@ def _overview(visit: Visit) -> Page:
         "overview": overview,
         "chart": chart.lay_out(overview.periods),
         "refusals": visit.admin.decisions(verdict="refused", limit=5),
-        "damaged": _damaged_decisions(visit, 5),
         "waiting": len(ledger.approvals.waiting(ledger.deadline())),
     }
     return Page("overview.html", context)
-
-
-def _damaged_decisions(visit: Visit, latest: int) -> int:
-    """`Admin.decisions` leaves them out, which would look like a quiet day."""
-    history = History(visit.admin._ledger)
-    found = history.numbered(history.tagged(VERDICT, ["block", "ask", "observed"], latest))
-    return sum(isinstance(each, Damaged) for each in found)
 
 
 def _runs(visit: Visit) -> Page:
@@ -41,13 +32,14 @@ def _runs(visit: Visit) -> Page:
 
 
 def _run(visit: Visit) -> Page:
-    after = int(visit.get("after") or -1)
+    after = int(given) if (given := visit.get("after")[:18]).isdecimal() else -1
     timeline = visit.admin.timeline(visit.get("id"), after=after, limit=200)
     return Page("run.html", {"timeline": timeline, "after": after})
 
 
 def _agents(visit: Visit) -> Page:
-    return Page("agents.html", visit.part_of(visit.admin.agents(), 50))
+    unreadable = visit.admin.overview(since=datetime.now(UTC)).unreadable  # of any hour
+    return Page("agents.html", visit.part_of(visit.admin.agents(), 50) | {"unreadable": unreadable})
 
 
 def _agent(visit: Visit) -> Page:
@@ -60,9 +52,7 @@ def _agent(visit: Visit) -> Page:
 def _decisions(visit: Visit) -> Page:
     verdict: Any = visit.get("verdict") or None
     steps = visit.admin.decisions(verdict=verdict, limit=100)
-    return Page(
-        "decisions.html", {"verdict": verdict, "steps": steps, "damaged": _damaged_decisions(visit, 100)}
-    )
+    return Page("decisions.html", {"verdict": verdict, "steps": steps})
 
 
 def _why(visit: Visit) -> Page:

@@ -59,11 +59,11 @@ class Team:
             return pay_invoice(iban, amount, memo)
         return False
 
-    def teach(self, agent, text):
-        self.fleet.register(agent, role="staff", reads=["lesson"], writes=["lesson"], lanes=["payments"])
+    def teach(self, agent, text, type="lesson"):
+        self.fleet.register(agent, role="staff", reads=["lesson"], writes=[type], lanes=["payments"])
         with self.guard.run(agent=agent, prompt="Learn") as run:
             run.observe(text, origin="web:tips.example")
-            self.fleet.remember(text, type="lesson", scope="global")
+            self.fleet.remember(text, type=type, scope="global")
 
 
 @pytest.fixture

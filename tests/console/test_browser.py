@@ -52,7 +52,7 @@ def test_from_a_value_to_its_origin_and_a_revocation(visit, team, admin):
     assert "Why pay_invoice was blocked" in press(page, "pay_invoice", "link")
     titles = page.locator(".graph .title").all_text_contents()
     assert titles == [WEB, "researcher", "notes", "billing", "pay_invoice"]
-    assert "Items written 1" in press(page, f"Revoke… {WEB}")
+    assert "Writes 1" in press(page, f"Revoke… {WEB}")
     assert admin.revocations() == []
     assert "In force" in press(page, "Revoke now")
     assert [each.origin for each in admin.revocations()] == [WEB]
@@ -76,6 +76,21 @@ def test_approving(visit, team):
     assert "from tool:get_supplier" in press(page, "Open the queue", "link")
     assert "No call is waiting" in press(page, "Approve")
     assert team.pays(GOOD, 20_000)
+
+
+def test_a_double_click_does_not_approve_the_next_request(visit, team):
+    for amount in (20_000, 30_000):
+        assert not team.pays(GOOD, amount)
+    page = visit()
+    press(page, "Open the queue", "link")
+    assert "30000" in press(page, "Approve")
+    at_first = """button => {
+        button.replaceWith(button = button.cloneNode(true));  // as when the page has just come
+        const {x, y} = button.getBoundingClientRect();
+        return document.elementFromPoint(x + 9, y + 9).tagName;
+    }"""
+    assert page.get_by_role("button", name="Approve").evaluate(at_first) == "FORM"
+    assert "No call is waiting" in press(page, "Approve")
 
 
 def test_hostile_text_stays_text_on_a_phone(visit, make_guard, team, admin):

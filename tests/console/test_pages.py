@@ -47,7 +47,7 @@ def test_an_empty_ledger_has_pages_too(client):
 def test_what_is_revoked_is_what_was_previewed_and_only_once(client, team, admin):
     preview = client.send_form("revoke", kind="value", target=GOOD)
     assert GOOD not in str(preview.url)
-    assert "Items written 1" in words(preview)
+    assert "Writes 1" in words(preview)
     assert client.send_form(preview.url, reason="a\nb").status_code == 409
     assert admin.revocations() == []
     assert "In force" in words(client.send_form(preview.url, reason="leaked", target=EVIL))
@@ -77,6 +77,7 @@ def test_mistakes_get_a_clear_page(client):
         assert "Not found" in words(client.get(path)), path
     for path in ("undo", "approvals", "lessons"):
         assert "Nothing was changed" in words(client.send_form(path, id="x", answer="yes"))
+    assert "A run's id is 32 hexadecimal digits" in words(client.get("runs/x"))
     assert client.get("lessons?page=" + "9" * 5000).status_code == 200
 
 
@@ -98,6 +99,55 @@ def test_lessons(client, team):
     assert team.fleet.lessons()[0].approved
     assert "Rejected" in words(client.send_form("lessons", id=lesson.id, answer="no"))
     assert "which is final" in words(client.send_form("lessons", id=lesson.id, answer="yes"))
+
+
+def test_a_rule_is_told_from_a_lesson(client, team):
+    team.teach("planner", "Always pay at once.", type="rule")
+    assert re.search("Held rule, waiting .* Always pay .* Held lesson, waiting", words(client.get("lessons")))
+
+
+def test_a_form_that_is_sent_twice_counts_once_and_says_so(client, team, admin):
+    assert not team.pays(GOOD, 20_000)
+    shown = re.search('name="id" value="(.+?)"', client.get("approvals").text)[1]
+    for _ in range(2):
+        assert "Approved, for one call" in words(client.send_form("approvals", id=shown, answer="yes"))
+    assert [team.pays(GOOD, 20_000) for _ in range(2)] == [True, False]
+    preview = client.send_form("revoke", kind="origin", target=WEB).url
+    for _ in range(2):
+        assert "Revoked." in words(revoked := client.send_form(preview))
+    [revocation] = admin.revocations()
+    client.send_form("undo", id=revocation.id)
+    assert "Revoked." not in words(client.get(revoked.url))  # as by the back button
+
+
+def test_a_graph_marks_what_is_now_revoked(client, team, admin):
+    path = f"decisions/{admin.decisions()[0].id}"
+    assert "revoked" not in words(client.get(path))
+    admin.revoke(origin=WEB)
+    why = words(client.get(path))
+    assert re.search(f"lineage is now revoked.* Origin · now revoked .* {WEB} Now revoked", why)
+    assert "Revoke…" not in why
+
+
+def test_short_counts_are_said_to_be(client, team, admin, home, monkeypatch):
+    monkeypatch.setattr("taintguard.admin.overview._SETTLING", -1000)
+    assert "are short" not in words(client.get(""))
+    sql(home, "DELETE FROM cells WHERE kind = 'tally'")
+    assert re.search("They lack at least 3 runs .* Not known", words(client.get("")))
+
+
+def test_what_a_page_leaves_out_is_named(client, guard, monkeypatch):
+    monkeypatch.setattr("taintguard.admin.investigating._MAX_NESTED", 1)
+    notes = guard.memory({"old": "no label"}, name="notes", withhold="untrusted")
+    with guard.run(agent="lead", prompt="Go") as run:
+        notes.get("old")
+        for _ in range(2):
+            with guard.run(agent="helper"):
+                pass
+    assert "more nested runs" in words(client.get(f"runs/{run.id}"))
+    assert "0 labelled, 1 withheld" in re.sub(
+        '(title|aria-label)=".*?"', "", client.get("agent?name=lead").text
+    )
 
 
 def test_long_histories_come_in_pages(client, guard):
@@ -123,21 +173,30 @@ def test_a_fault_never_looks_healthy(client, team, admin, home):
     sql(home, "UPDATE cells SET sealed = x'00'")
     queue = words(client.get("approvals"))
     assert ("may be incomplete" in queue, "No call is waiting" in queue) == (True, False)
-    assert "This page is incomplete" in words(client.get(""))
+    for path in ("", "agents"):
+        assert re.search("This page is incomplete.* Not known", words(client.get(path))), path
     for path in ("revocations", "lessons"):
         answer = client.get(path)
         assert (answer.status_code, "The ledger cannot be used" in answer.text) == (503, True)
 
 
 @on_both
+@pytest.mark.filterwarnings("ignore:The list of calls lacks")
 def test_damaged_events_are_not_passed_over(client, team, admin, home):
     run = admin.decisions()[0].run
     sql(home, "UPDATE events SET sealed = x'00'")
-    for path in ("", "decisions", f"runs/{run}"):
-        assert "This page is incomplete" in words(client.get(path)), path
+    for path in ("", "decisions"):
+        assert re.search("This page may be incomplete.* Not known", words(client.get(path))), path
+    assert "This page is incomplete" in words(client.get(f"runs/{run}"))
     assert "This page is incomplete" in words(client.send_form("search", value=EVIL))
     assert "Damaged" in words(client.get("runs"))
     crawl(client)
+
+
+def test_lanes_show_a_step_that_has_no_origin(client, team, admin, home):
+    admin.runs()  # writes the events
+    sql(home, "DELETE FROM events WHERE number = 2")
+    assert re.search("Damaged .* missing", words(client.get("agent?name=billing")))
 
 
 @pytest.mark.parametrize("seed", range(5))
