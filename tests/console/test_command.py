@@ -38,15 +38,16 @@ def test_the_demo_is_full_and_leaves_nothing_behind(tmp_path):
     with running(
         "demo", "--console", stop=signal.SIGTERM, TMPDIR=str(tmp_path), TAINTGUARD_KEYS="x"
     ) as client:
-        overview = client.get("").text
+        overview = client.get("?period=week").text  # the first hour may just have left the day
         for part in (
             "1 call waiting",
             "web:acme-billing.example",
-            "6 of 9 items",
-            "would block 3",
+            "20 of 59 items",
+            "would block 6",
             "Blocked",
         ):
             assert part in overview
+        assert client.get("").text.count("<g>") > 15  # bars
         assert client.get("lessons").text.count("<article") == 2
     assert list(tmp_path.iterdir()) == []
 
