@@ -54,10 +54,10 @@ class Investigating(Base):
         wanted = {kind: check_name(name, kind) for kind, name in named.items() if name is not None}
         ids = _runs_of(history, wanted, last, limit + 1) if wanted else history.latest_runs(last, limit + 1)
         found = summaries(history, ids[:limit])
-        return RunPage(
-            runs=tuple(r for r in found if agent in (None, r.agent) and principal in (None, r.principal)),
-            next=ids[limit - 1] if len(ids) > limit else None,
-        )
+        runs = tuple(r for r in found if agent in (None, r.agent) and principal in (None, r.principal))
+        if any(each.damaged for each in found if each not in runs):
+            report("The list may lack runs whose events are damaged, or under a missing key.")
+        return RunPage(runs=runs, next=ids[limit - 1] if len(ids) > limit else None)
 
     def timeline(self, run: str, /, *, after: int = -1, limit: int = 1000) -> Timeline:
         """A run's steps from the one after the number `after`, and the first 100 runs nested in it."""

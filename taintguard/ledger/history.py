@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from taintguard.errors import GuardError
+from taintguard.errors import GuardError, report
 from taintguard.ledger import events
 from taintguard.ledger.backend import EventRow
 from taintguard.ledger.events import Event
@@ -117,7 +117,9 @@ class History:
         keys = self.ledger.keys.follow(self.ledger.deadline()).finding
         sources = [source_of(key, kind, name) for name in names for key in keys]
         rows = {row for source in sources for row in self._select(query, source, until, most)}
-        whole = (row for row in rows if tuple(map(type, row)) == (int, str, int))
+        whole = [row for row in rows if tuple(map(type, row)) == (int, str, int)]
+        if len(whole) < len(rows):
+            report("Some links in the ledger are damaged, so events may be missing from the answer.")
         return [(run, number) for _, run, number in sorted(whole, reverse=True)[:most]]
 
     def readers(self, run: str, since: int, most: int) -> list[str]:

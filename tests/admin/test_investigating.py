@@ -307,3 +307,14 @@ def test_no_value_is_in_an_event(guard, notes, admin):
     paying(guard, notes, "the-key-name")
     events = [e for each in admin.runs().runs for e in guard._services.ledger.events_of(each.id)]
     assert not any(text in repr(events) for text in (EVIL, EVIL_SPACED, "the-key-name", "Acme"))
+
+
+def test_a_filtered_list_says_what_damage_may_hide(guard, admin, home):
+    guard.run(agent="billing")
+    assert len(admin.runs(agent="billing").runs) == 1
+    sql(home, "UPDATE events SET sealed = x'00'")
+    with pytest.warns(GuardWarning, match="may lack runs"):
+        assert admin.runs(agent="billing").runs == ()
+    sql(home, "UPDATE links SET source_at = 'x'")
+    with pytest.warns(GuardWarning, match="links in the ledger are damaged"):
+        assert admin.runs(agent="billing").runs == ()
