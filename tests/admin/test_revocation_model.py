@@ -6,12 +6,24 @@ import pytest
 
 from taintguard.admin import Admin
 from tests.admin.test_revocation import moment
+from tests.admin.upkeep_support import flushed, problems
+from tests.support import on_both
 
 POLICY = 'origins."tool:*".trusted = true\norigins."principal:*".trusted = true'
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_it_reaches_just_what_is_derived(make_guard, seed):
+    check(make_guard, seed)
+
+
+@on_both
+@pytest.mark.parametrize("seed", range(8))
+def test_upkeep_lets_nothing_escape(make_guard, seed):
+    check(make_guard, seed, ["prune", "prune", "rotate"] + ["erase"] * (seed // 4 % 2))
+
+
+def check(make_guard, seed, upkeep=()):
     rng, guards, stored = random.Random(seed), [make_guard(POLICY), make_guard(POLICY)], {}
     stores = {guard: guard.memory(stored, name="notes") for guard in guards}
     behind, runs = {}, []
@@ -20,7 +32,19 @@ def test_it_reaches_just_what_is_derived(make_guard, seed):
         behind[run] = {run.id, principal, *inherited}
         runs.append((run, guard, principal))
 
+    def keep_up():
+        admin, before = Admin(rng.choice(guards)), max(map(flushed, guards))
+        match rng.choice(upkeep):
+            case "prune":
+                admin.prune(before=before)
+            case "rotate":
+                admin.rotate_key()
+            case "erase":
+                admin.erase(principal=rng.choice(["ann", "bob"]))
+
     def act():
+        if upkeep and rng.random() < 0.1:
+            keep_up()
         run, guard, principal = rng.choice(runs[-5:])
         other, key = rng.choice(guards), str(rng.randrange(12))
         match rng.choice(["start"] * 3 + ["write"] * 4 + ["read"] * 2 + ["tool", "nest", "save", "send"]):
@@ -66,10 +90,19 @@ def test_it_reaches_just_what_is_derived(make_guard, seed):
     for _ in range(20):  # the second guard may not have heard yet
         act()
 
+    def agrees(label, things):
+        """Erasing may take trust from more."""
+        return label.trusted == (name not in things) or ("erase" in upkeep and not label.trusted)
+
+    if upkeep:
+        keep_up()
+        guards.append(fresh := make_guard(POLICY))  # it has not worked out the reach already
+        stores[fresh] = fresh.memory(stored, name="notes")
+        assert not problems(Admin(fresh))
     for guard in guards:
         guard._services.ledger.revocations.refresh(guard._services.ledger.deadline())
         for key in stored:
             with guard.run() as reader:
                 stores[guard][key]
-            assert reader.label.trusted == (name not in behind[key]), key
-    assert [run.label.trusted for run, *_ in runs] == [name not in behind[run] for run, *_ in runs]
+            assert agrees(reader.label, behind[key]), key
+    assert [run.id for run, *_ in runs if not agrees(run.label, behind[run])] == []
