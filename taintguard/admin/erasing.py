@@ -110,8 +110,10 @@ class _Erasure:
             self.sweep.execute(*self._noting(sorted(runs)), *changes)
 
     def _noting(self, runs: list[str]) -> list[Sql]:
-        notes, key = self._ledger.receipts.erased, self._ledger.keys.writing
-        return inserts("cells", [notes.seal(run, Cell(run.encode()), key) for run in runs])
+        notes, ring = self._ledger.receipts.erased, self._ledger.keys.ring
+        # A cell at two keys' addresses would pass for forged.
+        earlier = deleting_cells([notes.address(key, run) for run in runs for key in ring.finding[1:]])
+        return earlier + inserts("cells", [notes.seal(run, Cell(run.encode()), ring.writing) for run in runs])
 
     def _erase_cells(self) -> None:
         heads: dict[bytes, list[Sql]] = {}
