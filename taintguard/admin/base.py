@@ -30,6 +30,11 @@ class Base:
             else Ledger.open(home_folder(home), LEDGER_SECONDS, ledger, create=False)
         )
 
+    def _leave_receipt(self) -> None:
+        """Of the revocations that this process has seen, so that `verify` would miss them."""
+        self._ledger.events.add([])
+        self._ledger.events.flush()
+
     def close(self) -> None:
         """A guard's ledger stays open."""
         if not self._is_borrowed:

@@ -45,6 +45,9 @@ class Retention(Base):
         sweep.expect("events", "cells")
         for runs in _idle_runs(sweep, cutoff):
             _prune(sweep, runs, cutoff)
+        if not dry_run and ledger.revocations.read(ledger.deadline())[0]:
+            ledger.receipts.listed.clear()  # the receipts that list them may be about to go
+            self._leave_receipt()
         old: list[bytes] = []
         for row, data in sweep.cells():
             if row.kind == RECEIPT and data and msgspec.json.decode(data, type=Receipt).at < cutoff:

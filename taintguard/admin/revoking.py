@@ -51,13 +51,16 @@ class Revoking(Base):
         if reason != "":
             check_name(reason, "a reason")
         self._ledger.events.flush()  # a value's links come with them
-        return _shown(self._ledger.revocations.add(target, reason, self._ledger.deadline()))
+        revocation = self._ledger.revocations.add(target, reason, self._ledger.deadline())
+        self._leave_receipt()
+        return _shown(revocation)
 
     def undo(self, revocation_id: str, /) -> Revocation:
         """End a revocation. What runs wrote under its influence while it was in force stays untrusted."""
         check_name(revocation_id, "a revocation's id")
         if not (undone := self._ledger.revocations.undo(revocation_id, self._ledger.deadline())):
             raise GuardError("No revocation with that id is in force.")
+        self._leave_receipt()
         return _shown(undone)
 
     def revocations(self) -> list[Revocation]:

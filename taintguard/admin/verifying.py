@@ -62,6 +62,7 @@ class _Verifier:
         self._findings: list[Finding] = []
         self._with_gaps: set[str] = set()
         self._cut_short: set[str] = set()
+        self._revocations: set[tuple[str, bool]] = set()  # as receipts list them
         self._pruned_before = 0
 
     def run(self) -> Verification:
@@ -70,6 +71,7 @@ class _Verifier:
             ("all", partial(self._sweep.expect, "records", "events", "cells")),
             ("events", self._check_events),
             ("cells", self._check_cells),
+            ("cells", self._check_revocations),
             ("records", self._check_records),
         ]
         for table, check in checks:
@@ -151,6 +153,7 @@ class _Verifier:
                 self._check_receipt(msgspec.json.decode(data, type=Receipt))
 
     def _check_receipt(self, receipt: Receipt) -> None:
+        self._revocations |= receipt.revocations
         for run, first, last, at in self._those(
             [msgspec.structs.astuple(each) for each in receipt.events],
             """(SELECT count(DISTINCT number) FROM {events}
@@ -171,6 +174,16 @@ class _Verifier:
                 "SELECT 1 FROM {cells} WHERE address = ?", address
             ) and not self._is_excused(at):
                 self._find("removed", "cells", f"{RECEIPT} at {address.hex()}")
+
+    def _check_revocations(self) -> None:
+        """Read after the receipts, so that one made meanwhile is not missed."""
+        found, is_damaged = self._ledger.revocations.read(self._ledger.deadline())
+        undone = {each.id: bool(each.undone_at) for each in found}
+        for its_id, was_undone in dict(sorted(self._revocations)).items():
+            if its_id not in undone and not is_damaged:  # a damaged one is a finding already
+                self._find("removed", "cells", f"revocation {its_id}")
+            elif was_undone and undone.get(its_id) is False:
+                self._find("removed", "cells", f"the undoing of revocation {its_id}")
 
     def _check_records(self) -> None:
         for page in self._sweep.records():

@@ -55,7 +55,7 @@ class Ledger:
         self._timeout = timeout
         self.links = Links(backend, keys, timeout)
         self.revocations = Revocations(Cells(backend, keys, "revocation"), self.links)
-        self.receipts = Receipts(backend, keys)
+        self.receipts = Receipts(backend, keys, self.revocations.seen)
         self.tallies = Tallies(Cells(backend, keys, "tally"), lambda: time.monotonic() + timeout)
         write = partial(_write_events, backend, keys, self.links, self.tallies, self.receipts, timeout)
         self.events = EventQueue(write, self.tallies.save)
@@ -212,9 +212,9 @@ def _write_events(
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )
     also = links.statements(chain(*others, *map(events.tags_of, steps)), key=key)
-    receipt, at = receipts.seal(
+    receipt, confirm = receipts.seal(
         rows, (link for each in batch if isinstance(each, list) for link in each), key
     )
     backend.add_events(rows, deadline, also + inserts("cells", [receipt]))
-    receipts.previous = receipt.address, at
+    confirm()
     tallies.count(steps)

@@ -1,7 +1,7 @@
 """Sealed notes of what the ledger was given and what was taken out on purpose, so that other losses show."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -24,24 +24,29 @@ class Stretch(msgspec.Struct, array_like=True):
     at: int
 
 
-class Receipt(msgspec.Struct, frozen=True):
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of one batch, and committed with it."""
 
     at: int  # of its latest event or link
     events: list[Stretch]
     links: list[LinkRow]
     previous: tuple[bytes, int] | None  # the address and `at` of its process's last one
+    revocations: frozenset[tuple[str, bool]] = frozenset()  # newly seen: an id, and whether it was undone
 
 
 class Receipts:
-    def __init__(self, backend: Backend, keys: Keyring) -> None:
+    def __init__(self, backend: Backend, keys: Keyring, revocations: set[tuple[str, bool]]) -> None:
         self._cells = Cells(backend, keys, RECEIPT)
         self._pruned = Cells(backend, keys, PRUNED)
         self.erased = Cells(backend, keys, ERASED)  # one for each run, named by its id and holding it
         self.previous: tuple[bytes, int] | None = None
+        self._revocations = revocations  # all that this process has seen
+        self.listed: set[tuple[str, bool]] = set()  # those of them that its receipts hold
 
-    def seal(self, events: Sequence[EventRow], links: Iterable[Link], key: Key) -> tuple[CellRow, int]:
-        """With its `at`. Once it is committed, the caller makes it `previous`."""
+    def seal(
+        self, events: Sequence[EventRow], links: Iterable[Link], key: Key
+    ) -> tuple[CellRow, Callable[[], None]]:
+        """With how to say that it is committed."""
         stretches: list[Stretch] = []
         for run, number, at, *_ in sorted(events):
             if stretches and (last := stretches[-1]).run == run and last.last + 1 == number:
@@ -50,8 +55,14 @@ class Receipts:
                 stretches.append(Stretch(run, number, number, at))
         rows = [LinkRow(source_of(key, k.kind, k.name), k.at, k.run, k.source_at) for k in links]
         at = max([each.at for each in stretches] + [row.at for row in rows], default=now())
-        receipt = msgspec.json.encode(Receipt(at, stretches, rows, self.previous))
-        return self._cells.seal(secrets.token_hex(), Cell(receipt), key), at
+        receipt = Receipt(at, stretches, rows, self.previous, frozenset(self._revocations - self.listed))
+        row = self._cells.seal(secrets.token_hex(), Cell(msgspec.json.encode(receipt)), key)
+
+        def confirm() -> None:
+            self.previous = row.address, at
+            self.listed |= receipt.revocations
+
+        return row, confirm
 
     def pruned_before(self, deadline: float) -> int:
         """The latest time up to which runs were pruned, or 0."""

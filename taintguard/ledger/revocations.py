@@ -43,6 +43,7 @@ class Revocations(HeldAcrossForks):
         self._cells = cells
         self._links = links
         self.in_force = InForce()
+        self.seen: set[tuple[str, bool]] = set()  # for receipts: each id, and whether it was undone
         self._due = 0.0
         self._is_closed = False
         self._reaches: dict[str, Reach] = {}
@@ -57,6 +58,7 @@ class Revocations(HeldAcrossForks):
         revocation = Revocation(secrets.token_hex(6), now(), target, reason)
         cells = {revocation.id: Cell(msgspec.json.encode(revocation))}
         self._cells.change(cells, lambda _: cells, deadline)
+        self.seen.add((revocation.id, False))
         self._due = 0.0
         return revocation
 
@@ -72,15 +74,24 @@ class Revocations(HeldAcrossForks):
             return {revocation_id: Cell(msgspec.json.encode(undone))}
 
         self._cells.change([revocation_id], change, deadline)
+        if undone:
+            self.seen.add((revocation_id, True))
         self._due = 0.0
         return undone
 
     def all(self, deadline: float) -> list[Revocation]:
         """Oldest first, with those that were undone."""
-        cells = list(self._cells.all(deadline))
-        if None in cells:
+        found, is_damaged = self.read(deadline)
+        if is_damaged:
             raise LedgerError(_DAMAGED)
-        return sorted((_decode(cell.data) for cell in cells if cell), key=lambda each: each.at)
+        return sorted(found, key=lambda each: each.at)
+
+    def read(self, deadline: float) -> tuple[list[Revocation], bool]:
+        """Those that open, and whether any does not."""
+        cells = list(self._cells.all(deadline))
+        found = [_decode(cell.data) for cell in cells if cell]
+        self.seen.update({(each.id, bool(each.undone_at)) for each in found})
+        return found, None in cells
 
     def roots(self, reach: Reach, most: float = float("inf")) -> dict[str, int]:
         """The runs that met its target at first hand, and when. It stops once it has more than `most`."""
@@ -143,9 +154,9 @@ class Revocations(HeldAcrossForks):
 
     def _load(self, deadline: float) -> None:
         due = time.monotonic() + FRESH_SECONDS
-        cells, settled_before = list(self._cells.all(deadline)), now() - _INDEXING
-        found = [each for each in (_decode(cell.data) for cell in cells if cell) if not each.undone_at]
-        reaches, is_blind = {each.id: self._reach(each) for each in found}, None in cells
+        (found, is_blind), settled_before = self.read(deadline), now() - _INDEXING
+        found = [each for each in found if not each.undone_at]
+        reaches = {each.id: self._reach(each) for each in found}
         if is_blind:  # the damaged row may be one that was known, and must hide no other
             reaches = self._reaches | reaches
         if reaches != self._reaches or (self.in_force.is_blind and not is_blind):

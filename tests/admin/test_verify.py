@@ -168,7 +168,6 @@ def test_what_it_cannot_detect(guard, notes, admin, home, ids):
     with guard.run(prompt="Hello") as spared:
         before = flushed(guard)
     admin.prune(before=before)
-    admin.revoke(value=EVIL)
     last = reading(guard, notes, "a")
     flushed(guard)
     drop_receipt(home, guard)
@@ -178,13 +177,56 @@ def test_what_it_cannot_detect(guard, notes, admin, home, ids):
         ("DELETE FROM links WHERE run_id = ?", ids[1]),  # the same
         ("DELETE FROM links WHERE source_at < 100",),  # values and other tags
         ("DELETE FROM records",),
-        ("DELETE FROM cells WHERE kind = 'revocation'",),
         ("INSERT INTO links VALUES (x'7200', 1, 'forged', 1)",),
     ]:
         was = contents(home)
         sql(home, edit, *values)
         assert contents(home) != was
         assert not problems(admin), edit
+
+
+def wheres(admin):
+    return [each.where for each in admin.verify().findings]
+
+
+@on_both
+@pytest.mark.parametrize("witness", ["its maker", "a guard", "a pruning"])
+def test_a_removed_revocation_is_found(guard, notes, admin, home, ledger_url, witness):
+    with Admin(home=home, ledger=ledger_url) as other:
+        revocation = other.revoke(value=EVIL)
+    if witness == "a guard":
+        sql(home, "DELETE FROM cells WHERE kind = 'receipt'")
+        fetch(guard, notes, "a")
+        flushed(guard)
+    elif witness == "a pruning":
+        for _ in range(2):
+            admin.prune(before=flushed(guard))
+    assert not problems(admin)
+    sql(home, "DELETE FROM cells WHERE kind = 'revocation'")
+    assert wheres(admin) == [f"revocation {revocation.id}"]
+
+
+@on_both
+def test_a_revocation_that_is_put_back_or_damaged_is_found_once(admin, home):
+    revocation = admin.revoke(value=EVIL)
+    [(sealed,)] = sql(home, "SELECT sealed FROM cells WHERE kind = 'revocation'")
+    admin.undo(revocation.id)
+    assert not problems(admin)
+    sql(home, "UPDATE cells SET sealed = ? WHERE kind = 'revocation'", sealed)
+    assert wheres(admin) == [f"the undoing of revocation {revocation.id}"]
+    sql(home, "UPDATE cells SET sealed = ? WHERE kind = 'revocation'", b"junk")
+    assert [each.problem for each in admin.verify().findings] == ["damaged"]
+
+
+@on_both
+def test_erasing_again_after_a_rotation_leaves_one_note(guard, notes, admin, home):
+    run = fetch(guard, notes, "a", principal="alice")
+    admin.erase(principal="alice")
+    admin.rotate_key()
+    admin.erase(principal="alice")
+    ledger = guard._services.ledger
+    assert ledger.receipts.may_lack_events(run.id, ledger.deadline())
+    assert not problems(admin)
 
 
 def test_the_list_of_findings_is_bounded(admin, home, ids, monkeypatch):
