@@ -47,6 +47,8 @@ class Learned(_Entry, frozen=True):
     whole: bool = False
     echo: Echoing | None = None
     by: Author | None = None
+    within: Sequence[str] = ()  # the runs around that one
+    via: str | None = None  # for a field, the origin of the result that held it
 
 
 class Restored(_Entry, frozen=True):
@@ -62,6 +64,7 @@ class Said(_Entry, frozen=True):
     principal: str | None
     leaves: Leaves
     by: Author | None = None
+    within: Sequence[str] = ()
 
 
 class Seen(_Entry, frozen=True):

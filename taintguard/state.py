@@ -9,7 +9,7 @@ from taintguard.descent import Descent
 from taintguard.errors import ContentError, report
 from taintguard.family import Family, Recalled
 from taintguard.journal import Echoing, Entry, Learned, Leaves, Restored, Said
-from taintguard.knowledge import Knowledge
+from taintguard.knowledge import Knowledge, retell_via
 from taintguard.labels import (
     ISOLATED,
     NOTHING_READ,
@@ -92,6 +92,7 @@ class RunState:
             self.knowledge += (Knowledge(self.family.principal),)
         self.is_isolated = is_isolated
         self._parent = parent
+        self._within: tuple[str, ...] = (*parent._within, parent.id) if parent else ()
         self._event_numbers = itertools.count()
         self._has_read = False
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
@@ -268,17 +269,18 @@ class RunState:
         echo: Echoing | None = None,
         *,
         whole: bool = False,
+        via: str | None = None,
     ) -> None:
         """The values in `leaves`, or only each as a `whole`, have this provenance."""
         if leaves:
             retold = provenance.retold(self.principal, self.family.principal)
-            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author()))
+            self.note(Learned(Leaves(leaves), *retold, whole, echo, self.descent.author(), self._within, via))
 
     def observe(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         if leaves := self.read(content, origin, policy):
             self.learn(leaves, policy.provenance_of(origin))
             if kind_of(origin) == USER:
-                self.note(Said(self.principal, Leaves(leaves), self.descent.author()))
+                self.note(Said(self.principal, Leaves(leaves), self.descent.author(), self._within))
         return leaves
 
     def observe_step(self, content: object, origin: str) -> None:
@@ -310,7 +312,14 @@ class RunState:
         with self.family.lock:
             label = self.label
             places = [place for each in self.knowledge for place in locate(leaves, each.values, values)]
+            proven = {origin for each in {place.provenance for place in places} for origin in each.proven}
+            via = {
+                (origin, tool)
+                for each in self.knowledge
+                for origin in proven
+                for tool in each.via.get(origin, ())
+            }
         if self.principal != self.family.principal:
             retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)
             places = [place._replace(provenance=new) for place, new in zip(places, retold, strict=True)]
-        return Claim.of(self.principal, label, places)
+        return Claim.of(self.principal, label, places, retell_via(via, self.family.principal, self.principal))
