@@ -314,3 +314,16 @@ def test_the_commands(guard, notes, monkeypatch, capsys, home):
     assert command("verify").startswith("0 problems in 2 records")
     sql(home, "UPDATE records SET sealed = x'00'")
     assert "2 damaged rows" in command("erase", "--principal", "alice", code=1)
+
+
+@on_both
+def test_an_erased_item_stays_withheld_and_cannot_be_adopted(guard, admin):
+    notes = guard.memory({}, name="notes", withhold="revoked")
+    fetch(guard, notes, "a", principal="alice")
+    admin.revoke(principal="alice")
+    admin.erase(principal="alice")
+    entries = admin.scan(notes).entries
+    assert [each.state for each in entries] == ["damaged"]
+    admin.adopt(notes, entries, origin="adopted:old")
+    with guard.run():
+        assert notes.get("a") is None
