@@ -1,4 +1,4 @@
-"""Format 1 of a saved run: the steps by which it came to know what it knows. docs/ledger.md describes it."""
+"""Format 1 of a saved run: the steps by which it came to know what it knows. docs/format.md describes it."""
 
 import json
 from collections.abc import Sequence

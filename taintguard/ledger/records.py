@@ -1,4 +1,4 @@
-"""Format 1 of a record: what is known of one item. docs/ledger.md describes it."""
+"""Format 1 of a record: what is known of one item. docs/format.md describes it."""
 
 import os
 import time
