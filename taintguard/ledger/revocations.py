@@ -47,6 +47,7 @@ class Revocations(HeldAcrossForks):
         self._due = 0.0
         self._is_closed = False
         self._reaches: dict[str, Reach] = {}
+        self._gone: set[str] = set()  # those whose removal has been reported
         self._settled: set[str] = set()  # those whose reach is final
         # Not `lock`: a fork that waited for a look might hold the connection that the look needs.
         self._looking = threading.RLock()
@@ -155,10 +156,11 @@ class Revocations(HeldAcrossForks):
     def _load(self, deadline: float) -> None:
         due = time.monotonic() + FRESH_SECONDS
         (found, is_blind), settled_before = self.read(deadline), now() - _INDEXING
+        # Only undoing ends one that is known: not damage to its row, nor the row's removal.
+        ids = {each.id for each in found}
+        gone = {id: reach for id, reach in self._reaches.items() if id not in ids}
         found = [each for each in found if not each.undone_at]
-        reaches = {each.id: self._reach(each) for each in found}
-        if is_blind:  # the damaged row may be one that was known, and must hide no other
-            reaches = self._reaches | reaches
+        reaches = gone | {each.id: self._reach(each) for each in found}
         if reaches != self._reaches or (self.in_force.is_blind and not is_blind):
             # `refresh` makes it blind, and reports that.
             self.in_force = InForce([*reaches.values()], is_blind=is_blind and self.in_force.is_blind)
@@ -167,6 +169,11 @@ class Revocations(HeldAcrossForks):
         if is_blind:
             raise LedgerError(_DAMAGED)
         self._due = due
+        is_news, self._gone = not self._gone.issuperset(gone), set(gone)
+        if is_news:
+            report(
+                "A revocation is gone from the ledger. It stays in force in this process only: make it again."
+            )
 
     def _reach(self, revocation: Revocation) -> Reach:
         """Worked out once. A run that descends from it later knows that, and says so in what it writes."""

@@ -266,6 +266,17 @@ def test_a_damaged_revocation_makes_memory_unknown_until_it_is_mended(guard, not
     assert trusted(guard, notes) == {"a"}
 
 
+def test_a_running_guard_keeps_a_revocation_that_is_deleted(guard, notes, admin, home, monkeypatch):
+    monkeypatch.setattr(revocations, "FRESH_SECONDS", 0)
+    fetch(guard, notes, "a")
+    admin.revoke(origin=SUPPLIER)
+    assert trusted(guard, notes) == set()
+    sql(home, "DELETE FROM cells WHERE kind = 'revocation'")
+    with pytest.warns(GuardWarning, match="gone from the ledger"):
+        assert trusted(guard, notes) == set()
+    assert trusted(guard, notes) == set()
+
+
 @pytest.mark.parametrize(
     "target",
     [

@@ -181,7 +181,7 @@ def test_a_fault_never_looks_healthy(client, team, admin, home):
 
 
 @on_both
-@pytest.mark.filterwarnings("ignore:The list of calls lacks")
+@pytest.mark.filterwarnings("ignore:The list (of calls lacks|may lack)")
 def test_damaged_events_are_not_passed_over(client, team, admin, home):
     run = admin.decisions()[0].run
     sql(home, "UPDATE events SET sealed = x'00'")
