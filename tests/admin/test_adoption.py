@@ -3,12 +3,17 @@
 import asyncio
 import base64
 import os
+from datetime import UTC, datetime
 
 import pytest
+from qdrant_client import QdrantClient, models
 
 from taintguard import GuardError, GuardWarning, LedgerError, Profile, Read
 from taintguard.admin import Listing
 from taintguard.admin.scanning import listing
+from taintguard.admin.scanning.vouching import Voucher
+from taintguard.ledger import keys as ledger_keys
+from taintguard.ledger import revocations
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, on_both, pays, read_both, sql, token
 
 ORIGIN = "adopted:old"
@@ -271,3 +276,39 @@ def test_mistakes(admin, notes, bare):
         admin.scan(bare)
     with pytest.raises(TypeError, match="from a scan"):
         admin.adopt(notes, ["acme"], origin=ORIGIN)
+
+
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_an_origin_that_is_revoked_for_an_open_period_adopts_nothing(admin, notes, monkeypatch, when):
+    def revoke():
+        admin.revoke(origin="adopted", since=datetime(2020, 1, 1, tzinfo=UTC))
+
+    if when == "before":
+        revoke()
+    else:
+        vouch = Voucher.vouch
+        monkeypatch.setattr(Voucher, "vouch", lambda *args: revoke() or vouch(*args))
+    with pytest.raises(ValueError, match="origin is revoked"):
+        adopt_all(admin, notes, dry_run=when == "before")
+    assert set(states(admin, notes).values()) == {"unlabelled"}
+
+
+@pytest.mark.parametrize("payload", [{EVIL: "x"}, {EVIL: None, "a": "x"}, {EVIL: {"7": "x", "b": "y"}}])
+def test_the_text_has_the_names_that_adoption_would_vouch_for(guard, admin, payload):
+    bare = QdrantClient(":memory:")
+    bare.create_collection("old", models.VectorParams(size=1, distance="Dot"))
+    bare.upsert("old", [models.PointStruct(id=7, vector=[1], payload=payload)])
+    [entry] = admin.scan(guard.memory(bare, name="notes"), text=True).entries
+    assert (entry.key, EVIL in entry.text, "old" in entry.text) == ("old/7", True, False)
+
+
+def test_a_purge_does_not_load_the_revocations_for_each_deletion(guard, admin, monkeypatch):
+    monkeypatch.setattr(revocations, "FRESH_SECONDS", 3600)
+    monkeypatch.setattr(ledger_keys, "SYNC_SECONDS", 3600)
+    notes = guard.memory({n: f"Note {n}" for n in range(50)}, name="notes")
+    admin.revoke(run=adopt_all(admin, notes).run)
+    backend, asked = guard._services.ledger.backend, []
+    read = backend.cells_of_kind
+    monkeypatch.setattr(backend, "cells_of_kind", lambda *args: asked.append(args) or read(*args))
+    assert len(admin.purge(notes).deleted) == 50
+    assert len(asked) < 10

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any, Literal, TypeAlias, get_args
 
 from taintguard.admin.scanning.listing import Entry, name_of
@@ -13,7 +13,7 @@ from taintguard.labels import REVOKED, mix
 from taintguard.ledger import Ledger
 from taintguard.ledger.records import Item
 from taintguard.memory.known.key_value import under_key
-from taintguard.memory.method import Found
+from taintguard.memory.method import ABSENT, Found
 from taintguard.memory.reading import Checked, look_up
 from taintguard.memory.store import Store
 from taintguard.values.content import holds_text, leaves_seen
@@ -81,27 +81,39 @@ class Examined:
         )
 
     def _lines(self, secrets: Sequence[bool]) -> Iterator[str]:
-        """Each field under the part of its key that the others do not share."""
-        keys = [each.readings[0].key if each.readings else () for each in self.entry.found]
-        paths = [[name_of([part]) for part in key] if isinstance(key, list | tuple) else [] for key in keys]
-        shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
-        for found, path, has_secret in zip(self.entry.found, paths, secrets, strict=True):
-            name = self._store.services.redactor.redact("/".join(path[shared:]))
+        """Each field under its name, even an empty one, since adoption vouches for names too."""
+        for found, has_secret in zip(self.entry.found, secrets, strict=True):
             reading = found.readings[0] if found.readings else None
+            name = self._store.services.redactor.redact(self._field(reading.key if reading else ABSENT))
             content = [reading.content, reading.added] if reading else found.shown
-            if shown := MASK if has_secret else " | ".join(_leaves(content)):
-                yield f"{name}: {shown}" if name else shown
+            shown = MASK if has_secret else " | ".join(_leaves(content))
+            if line := ": ".join(filter(None, [name, shown])):
+                yield line
+
+    def _field(self, key: Any) -> str:
+        """The part of an item's key that comes after its entry's."""
+        path, own = _parts([] if key is ABSENT else key), _parts(self.entry.names)
+        return "/".join(path[path.index(own[-1]) + 1 :] if own and own[-1] in path else path)
 
 
-def examine(store: Store, entries: Sequence[Entry]) -> Doing[list[Examined]]:
-    checked = iter((yield from check(store, [found for entry in entries for found in entry.found])))
+def _parts(key: Any) -> list[str]:
+    is_nested = isinstance(key, list | tuple)
+    return [part for each in key for part in _parts(each)] if is_nested else [name_of([key])]
+
+
+def examine(store: Store, entries: Sequence[Entry], *, catch_up: bool = True) -> Doing[list[Examined]]:
+    found = [found for entry in entries for found in entry.found]
+    checked = iter((yield from check(store, found, catch_up=catch_up)))
     return [Examined(store, entry, list(islice(checked, len(entry.found)))) for entry in entries]
 
 
-def check(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
+def check(store: Store, found: Sequence[Found], *, catch_up: bool = True) -> Doing[list[Checked]]:
+    """Without `catch_up`, the revocations and keys are as fresh as for any read."""
     ledger = store.services.ledger
-    (yield Blocking(partial(_catch_up, ledger))).unwrap()
+    if catch_up:
+        (yield Blocking(partial(_catch_up, ledger))).unwrap()
     checked = yield from look_up(store, found, strict=True)
+    ledger.keys.ring.complete()  # or an entry with a label could seem to have none
     if ledger.revocations.in_force.is_blind:
         raise LedgerError("Revocations cannot be read, so no entry's state is known.")
     return checked
@@ -109,7 +121,7 @@ def check(store: Store, found: Sequence[Found]) -> Doing[list[Checked]]:
 
 def _catch_up(ledger: Ledger) -> None:
     ledger.revocations.refresh(ledger.deadline())
-    ledger.keys.sync(ledger.deadline()).complete()  # or an entry with a label could seem to have none
+    ledger.keys.sync(ledger.deadline())
 
 
 def item_of(store: Store, found: Found) -> Item | None:

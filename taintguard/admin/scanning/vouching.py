@@ -7,7 +7,8 @@ from taintguard.admin.scanning.examining import Examined, check, item_of
 from taintguard.admin.scanning.listing import pages
 from taintguard.calls import Blocking, Doing
 from taintguard.labels import ISOLATED, PRINCIPAL, REVOKED, UNKNOWN, USER, check_origin, kind_of
-from taintguard.ledger.records import Claim, Item, Record, new_id
+from taintguard.ledger.records import Claim, Item, Record, new_id, now
+from taintguard.lineage import ORIGIN, Link
 from taintguard.memory.store import Store
 from taintguard.state import RunState
 from taintguard.values.index import ValueIndex
@@ -33,7 +34,10 @@ class Voucher:
 
     def refuse_if_revoked(self) -> Doing[None]:
         yield from check(self._store, [])
-        if self._ledger.revocations.in_force.names_any([self._origin], None):
+        self._refuse_if_follows([Link(ORIGIN, self._origin, at := now(), "", at)])
+
+    def _refuse_if_follows(self, links: Sequence[Link]) -> None:
+        if any(map(self._ledger.revocations.in_force.follows, links)):
             raise ValueError("that origin is revoked, so all that it adopted would be too; name another")
 
     @cached_property
@@ -60,7 +64,9 @@ class Voucher:
         run, ledger, name = self._run, self._ledger, self._store.name
         values: set[str] = set()
         claims = [self._claim(item, values) for item in items]
+        links, _ = run.descent.new_links()
         run.descent.commit_links(ledger.deadline())
+        self._refuse_if_follows(links)  # a revocation that came before them will never find this run
         at = run.family.now()
         # With no agent, since shared memory holds a record's agent against the entry's namespace.
         records = [Record(new_id(), at, name, run.id, claim, linked=True) for claim in claims]
