@@ -148,6 +148,10 @@ class Keys(Base):
 
     def _give_up(self, key_id: str, ring: Ring) -> Counter[str]:
         """A cell that nobody can open would stop revocations and approvals from being read, for ever."""
+        before = self._sealed_by(key_id)
+        time.sleep(QUIET_SECONDS)
+        if self._sealed_by(key_id) > before:
+            raise GuardError(f"A process still writes under {key_id}, so it is not lost. Get it from there.")
         delete = "DELETE FROM {cells} WHERE key_id = ? AND kind <> ? RETURNING kind", [key_id, RETIREMENT]
         subkeys = next((key.finding_subkeys for key in ring.finding if key.id == key_id), b"")
         statements = [delete, *retiring(key_id, subkeys, ring.writing)]

@@ -15,6 +15,15 @@ _ADVICE = {
     "staged": "{id} has not written yet. Once every process has it, move it first.",
     "missing": "{id} is missing. Supply it or, if it is gone for good: taintguard keys retire {id} --lost",
 }
+_UNLINKED = (
+    "A revocation of a period or a value no longer reaches what derives from that key's runs. "
+    "Revoke its origin with no period instead."
+)
+_COST_OF_LOSS = (
+    "Nothing was done. Giving up a key cannot be undone: its labels stay unknown, and its counts, approvals, "
+    "lessons, saved runs and revocations are deleted, so what they revoked is trusted again. "
+    f"{_UNLINKED} Stop the agents, add --yes, and revoke again before you start them."
+)
 
 
 def add_to(commands: Commands) -> None:
@@ -27,6 +36,7 @@ def add_to(commands: Commands) -> None:
     retire.add_argument(
         "--lost", action="store_true", help="nobody has the key: delete its counts, approvals and revocations"
     )
+    retire.add_argument("--yes", action="store_true", help="with --lost: do it, and not only say the cost")
     add_admin(retire)
 
 
@@ -69,11 +79,10 @@ def _rotate(options: argparse.Namespace) -> int:
 
 
 def _retire(options: argparse.Namespace) -> int:
+    if options.lost and not options.yes:
+        raise GuardError(_COST_OF_LOSS)
     with open_admin(options) as admin, Progress("Sealing again") as progress:
-        try:
-            done = admin.retire_key(options.id, lost=options.lost, progress=progress)
-        except ValueError as error:
-            raise GuardError(str(error)) from None
+        done = admin.retire_key(options.id, lost=options.lost, progress=progress)
     show(options.json, done, lambda: "\n".join(map(visible, _outcome(done, options.lost))))
     return 0
 
@@ -84,6 +93,7 @@ def _outcome(done: Retirement, lost: bool) -> Iterator[str]:
         yield f"Gave up {done.id}, and deleted {', '.join(deleted) or 'no cells'}."
         if "revocation" in done.deleted_cells:
             yield "Those revocations are no longer in force. Make them again now."
+        yield _UNLINKED
     else:
         rows = counted(done.records, "record"), counted(done.events, "event"), counted(done.cells, "cell")
         yield f"Retired {done.id}. Sealed again: {', '.join(rows)}."
@@ -92,4 +102,4 @@ def _outcome(done: Retirement, lost: bool) -> Iterator[str]:
     if done.still_held:
         yield f"Now take it out of {KEYS_VARIABLE} for every process."
     if not lost:
-        yield "Only backups from before now need that key."
+        yield "Only earlier backups need that key now, and any other ledger that shares it."

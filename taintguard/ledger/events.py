@@ -80,10 +80,11 @@ def tags_of(event: Event) -> Iterator[Link]:
         yield Link(VERDICT, tag, event.number, run, event.at)
 
 
-def seal(event: Event, key: Key) -> EventRow:
+def seal(event: Event, key: Key, hashing: Key | None = None) -> EventRow:
     details = {**event.details, "trail": event.trail} if event.trail else event.details
     if event.values:
-        details = {**details, "values": sorted({key.value_hash(read_form(value)) for value in event.values})}
+        hashes = {(hashing or key).value_hash(read_form(value)) for value in event.values}
+        details = {**details, "values": sorted(hashes)}
     sealed = key.seal(msgspec.json.encode(details), _context(event))
     return EventRow(event.run_id, event.number, event.at, event.kind, VERSION, key.id, sealed)
 

@@ -80,6 +80,11 @@ class Ring(NamedTuple):
             raise LedgerError("this process has only retired keys; give it the current one")
         return self.finding[0]
 
+    @property
+    def oldest(self) -> Key:
+        """For the values' hashes inside sealed events, which must match from one key's time to the next."""
+        return next((key for each in self.registered for key in self.finding if key.id == each), self.writing)
+
     def complete(self) -> Self:
         """For a search in which a row that cannot be found would pass for one that is not there."""
         if self.missing:

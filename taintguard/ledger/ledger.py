@@ -205,9 +205,10 @@ def _write_events(
     batch: Sequence[Queued],
 ) -> None:
     deadline = time.monotonic() + timeout
-    key = keys.follow(deadline).writing
-    steps = [events.finished(each, key) for each in batch if isinstance(each, Event)]
-    rows = [events.seal(each, key) for each in steps]
+    ring = keys.follow(deadline)
+    key, hashing = ring.writing, ring.oldest
+    steps = [events.finished(each, hashing) for each in batch if isinstance(each, Event)]
+    rows = [events.seal(each, key, hashing) for each in steps]
     others = (
         each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
     )

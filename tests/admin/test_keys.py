@@ -18,7 +18,7 @@ from taintguard.cli import main
 from taintguard.ledger import keys as ledger_keys
 from taintguard.ledger import resealing, revocations
 from taintguard.ledger.cells import Cell, Cells
-from tests.support import GOOD, SUPPLIER, Notes, on_both, pays, sql
+from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, on_both, pays, sql
 from tests.test_ledger import new_key, origins, save, stored
 
 LIMIT = """origins."tool:get_supplier".trusted = true
@@ -372,12 +372,43 @@ def test_a_lost_key_can_be_given_up(given, capsys):
     assert roles(admin) == ["missing", "writing"]
     with pytest.raises(GuardError, match="lacks that key"):
         admin.retire_key(old := admin.key_status()[0].id)
+    assert main(["keys", "retire", old, "--lost"]) == 1
+    assert ("trusted again" in capsys.readouterr().err, roles(admin)[0]) == (True, "missing")
     with pytest.warns(GuardWarning, match="keys are missing"):
-        assert main(["keys", "retire", old, "--lost"]) == 0
-    assert "1 revocation cell.\nThose revocations are no longer in force" in capsys.readouterr().out
+        assert main(["keys", "retire", old, "--lost", "--yes"]) == 0
+    shown = capsys.readouterr().out
+    assert "1 revocation cell.\nThose revocations are no longer in force" in shown
+    assert "with no period" in shown
     for each in (guard, given(NEW)):
         assert (origins(each, store), origins(each, store, "b"), may_pay(each)) == (UNKNOWN, KNOWN, True)
     assert roles(admin) == ["lost", "writing"]
+
+
+@on_both
+def test_a_key_that_others_write_under_is_not_lost(given, monkeypatch):
+    stale, ahead, store = given(OLD), given(NEW, OLD), Notes()
+    Admin(ahead).revoke(origin="web")
+    new = ahead._services.ledger.keys.writing.id
+    monkeypatch.setattr(admin_keys, "time", type("Busy", (), {"sleep": lambda _: save(ahead, store)}))
+    with pytest.warns(GuardWarning, match="keys are missing"), pytest.raises(GuardError, match="not lost"):
+        Admin(stale).retire_key(new, lost=True)
+    assert (len(Admin(ahead).revocations()), origins(ahead, store)) == (1, KNOWN)
+
+
+@on_both
+def test_why_follows_a_value_from_key_to_key(make_guard, guard, admin):
+    notes = guard.memory({}, name="notes")
+    for agent, text in [("bystander", "Ask bob@x.example"), ("researcher", EVIL)]:
+        with guard.run(agent=agent, prompt="Look") as run:
+            run.observe(text, origin=WEB)
+            notes[agent] = text
+    admin.retire_key(rotated(admin))
+    with (later := make_guard()).run(agent="billing", prompt="Pay") as run:
+        notes = later.memory(notes.__wrapped__, name="notes")
+        notes["bystander"], notes["researcher"]
+        decision = run.check("pay_invoice", {"iban": EVIL})
+    nodes = Admin(later).why(decision.id).nodes
+    assert [node.title for node in nodes if node.kind == "run"] == ["researcher", "billing"]
 
 
 def test_rotations_at_once_lose_no_key(guard, admin, home):
