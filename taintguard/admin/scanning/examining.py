@@ -93,7 +93,8 @@ class Examined:
     def _field(self, key: Any) -> str:
         """The part of an item's key that comes after its entry's."""
         path, own = _parts([] if key is ABSENT else key), _parts(self.entry.names)
-        return "/".join(path[path.index(own[-1]) + 1 :] if own and own[-1] in path else path)
+        start = next((path.index(part) + 1 for part in reversed(own) if part in path), 0)
+        return "/".join(path[start:])
 
 
 def _parts(key: Any) -> list[str]:
