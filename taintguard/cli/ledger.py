@@ -128,6 +128,6 @@ def _copy(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     with Progress("Copying") as progress:
         counts = copy_ledger(path, url, LEDGER_SECONDS, progress)
     summary = ", ".join(counted(number, table.removesuffix("s")) for table, number in counts.items())
-    advice = "Give each guard the URL as ledger=, and this ledger's key."
+    advice = "Give each guard the URL as ledger=, and this ledger's key. Then move ledger.db away."
     print(json.dumps(counts) if options.json else f"Copied {summary}.\n{advice}")
     return 0

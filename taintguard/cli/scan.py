@@ -88,7 +88,8 @@ def _load(name: str) -> Any:
     except GuardError:
         raise
     except Exception as error:
-        cause = f"{error}." if isinstance(error, ImportError | AttributeError) else _kind(error)
+        missing = error.name if isinstance(error, ImportError | AttributeError) else None
+        cause = f"{type(error).__name__} for '{missing}'." if missing else _kind(error)
         raise GuardError(f"Cannot load {name}: {cause}") from None
 
 
