@@ -8,7 +8,7 @@ from taintguard.admin.scanning.listing import pages
 from taintguard.calls import Blocking, Doing
 from taintguard.labels import ISOLATED, PRINCIPAL, REVOKED, UNKNOWN, USER, check_origin, kind_of
 from taintguard.ledger.records import Claim, Item, Record, new_id, now
-from taintguard.lineage import ORIGIN, Link
+from taintguard.lineage import ALWAYS, ORIGIN, Link
 from taintguard.memory.store import Store
 from taintguard.state import RunState
 from taintguard.values.index import ValueIndex
@@ -37,7 +37,7 @@ class Voucher:
         self._refuse_if_follows([Link(ORIGIN, self._origin, at := now(), "", at)])
 
     def _refuse_if_follows(self, links: Sequence[Link]) -> None:
-        if any(map(self._ledger.revocations.in_force.follows, links)):
+        if any(self._ledger.revocations.in_force.follows(link, ALWAYS) for link in links):
             raise ValueError("that origin is revoked, so all that it adopted would be too; name another")
 
     @cached_property
