@@ -89,7 +89,8 @@ def _load(name: str) -> Any:
         raise
     except Exception as error:
         missing = error.name if isinstance(error, ImportError | AttributeError) else None
-        cause = f"{type(error).__name__} for '{missing}'." if missing else _kind(error)
+        what = "attribute" if isinstance(error, AttributeError) else "usable module"
+        cause = f"there is no {what} '{missing}'." if missing else _kind(error)
         raise GuardError(f"Cannot load {name}: {cause}") from None
 
 
