@@ -46,7 +46,7 @@ _CODE = re.compile(
 )
 _ORDINARY_WORD = re.compile(
     r"(?i:the|an?|is|to|or|and|must|should|flag|option|not|too|please|see|ask|use|same|required|optional|expired|invalid|incorrect|wrong"
-    r"|correct|changed|reset|missing|empty|unknown|weak|strong|secure|safe|hidden|yes|no|set|unset|ok)"
+    r"|correct|changed|reset|missing|empty|unknown|weak|strong|secure|safe|hidden|yes|no|set|unset|ok|result)"
 )
 
 
