@@ -46,6 +46,8 @@ class Guard:
         require_run: Make a guarded call outside any run an error.
         redact: A `Redactor` with patterns of your own, or False to store secrets as they are.
         ledger_timeout: Seconds to wait for the ledger. After that, items read as unknown.
+        ledger_fsync: Wait for the disk at every commit, so that a power cut loses no label. Without it,
+            only the commits whose loss would make something more trusted wait.
         tracer_provider: Where spans go. The default is the application's global provider.
         meter_provider: The same, for metrics.
 
@@ -66,6 +68,7 @@ class Guard:
         require_run: bool = False,
         redact: Redactor | bool = True,
         ledger_timeout: float = 5.0,
+        ledger_fsync: bool = False,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
     ) -> None:
@@ -91,7 +94,7 @@ class Guard:
             redacts_writes=redact is not False,
             telemetry=Telemetry(tracer_provider, meter_provider, redactor),
             require_run=require_run,
-            ledger=Ledger.open(home_folder(home), ledger_timeout, ledger),
+            ledger=Ledger.open(home_folder(home), ledger_timeout, ledger, fsync=bool(ledger_fsync)),
         )
         self._services.ledger.measure_with(self._services.telemetry.metrics)
 

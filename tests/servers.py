@@ -44,8 +44,8 @@ class Postgres:
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c max_connections=200"
         self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
 
-    def stop(self):
-        self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
     def url(self, database):
         return f"postgresql://tests@127.0.0.1:{self.port}/{database}"

@@ -62,7 +62,11 @@ class Committed(NamedTuple):
 
 
 class Backend(Protocol):
-    """Each method raises `LedgerError` on any fault, and by `deadline` on the monotonic clock."""
+    """Each method raises `LedgerError` on any fault, and by `deadline` on the monotonic clock.
+
+    A change is on the disk when its method returns. Unless the backend was opened with `fsync`, events need
+    not be, nor records of content that has none: losing those makes no item more trusted.
+    """
 
     def key_ids(self, deadline: float) -> list[str]:
         """In the order in which they were registered."""
@@ -120,6 +124,11 @@ class Backend(Protocol):
 
 def accepts_keys(known: Sequence[str], offered: Sequence[str]) -> bool:
     return not known or not set(known).isdisjoint(offered)
+
+
+def contents_of(rivals: Sequence[Sequence[bytes]]) -> list[bytes]:
+    """The fingerprints with which these addresses start."""
+    return [address[:32] for each in rivals for address in each]
 
 
 def checked_version(version: int, migrations: Sized, ledger: object) -> int:

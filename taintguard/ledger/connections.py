@@ -29,7 +29,7 @@ class Connection(HeldAcrossForks):
     error: type[GuardError] = LedgerError
     when_busy = "timed out waiting for the ledger"
     when_closed = "the guard is closed"
-    set_up: tuple[str, ...] = ("PRAGMA synchronous = NORMAL", "PRAGMA secure_delete = ON")
+    set_up: tuple[str, ...] = ("PRAGMA fullfsync = ON", "PRAGMA secure_delete = ON")  # the first is for macOS
 
     def __init__(self, path: Path) -> None:
         super().__init__()

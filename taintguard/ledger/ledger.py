@@ -71,10 +71,12 @@ class Ledger:
         self._measured.metrics = metrics
 
     @classmethod
-    def open(cls, home: Path, timeout: float, url: str | None = None, *, create: bool = True) -> "Ledger":
+    def open(
+        cls, home: Path, timeout: float, url: str | None = None, *, create: bool = True, fsync: bool = False
+    ) -> "Ledger":
         deadline = time.monotonic() + max(timeout, _OPENING_SECONDS)
         try:
-            backend = _open_backend(home, url, deadline, create)
+            backend = _open_backend(home, url, deadline, create, fsync)
             try:
                 return cls(backend, KeySource(home / "key"), timeout, deadline)
             except BaseException:
@@ -184,15 +186,15 @@ def checked_url(url: object) -> str:
     return url
 
 
-def _open_backend(home: Path, url: str | None, deadline: float, create: bool) -> Backend:
+def _open_backend(home: Path, url: str | None, deadline: float, create: bool, fsync: bool) -> Backend:
     if url is None:
         path = home / FILE_NAME if create else existing_file(home)
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return SqliteBackend(path, deadline)
+        return SqliteBackend(path, deadline, fsync=fsync)
     url = checked_url(url)
     from taintguard.ledger.postgres import PostgresBackend  # needs the extra
 
-    return PostgresBackend(url, deadline, create=create)
+    return PostgresBackend(url, deadline, create=create, fsync=fsync)
 
 
 def _write_events(

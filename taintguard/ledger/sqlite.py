@@ -21,6 +21,7 @@ from taintguard.ledger.backend import (
     Sql,
     accepts_keys,
     checked_version,
+    contents_of,
 )
 from taintguard.ledger.connections import Connection, create_private_file, enter_wal_mode
 from taintguard.ledger.records import now
@@ -58,8 +59,9 @@ _PREFIXES_PER_QUERY = 10_000  # three parameters each, of the 32,766 that SQLite
 
 
 class SqliteBackend:
-    def __init__(self, path: Path, deadline: float) -> None:
+    def __init__(self, path: Path, deadline: float, *, fsync: bool = False) -> None:
         create_private_file(path)
+        self._fsync = fsync
         self._path = path
         self._inode = path.stat().st_ino
         # Two, so that a write waiting for another process never holds up a read.
@@ -82,10 +84,11 @@ class SqliteBackend:
             database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     @contextmanager
-    def _transaction(self, deadline: float) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, deadline: float, *, fsync: bool = True) -> Iterator[sqlite3.Connection]:
         with self._writer.use(deadline) as database:
             if os.stat(self._path).st_ino != self._inode:  # SQLite would write on, to a file nobody can open
                 raise LedgerError(f"{self._path} was replaced; restart to use the new file")
+            database.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
             database.execute("BEGIN IMMEDIATE")
             yield database
             database.execute("COMMIT")
@@ -108,13 +111,12 @@ class SqliteBackend:
         deadline: float,
         also: Sequence[Sql] = (),
     ) -> list[Committed]:
-        with self._transaction(deadline) as database:
-            _run(database, also)
-            select = "SELECT seq, address FROM records WHERE address = ?"
-            earlier = [[row for at in each for row in database.execute(select, (at,))] for each in rivals]
-            insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?)"
-            added = [(database.execute(insert, row).lastrowid or 0, row.address) for row in rows]
-        return list(map(Committed, added, earlier))
+        if not self._fsync:
+            with self._transaction(deadline, fsync=False) as database:
+                if not any(_has_record(database, content) for content in contents_of(rivals)):
+                    return _add_records(database, rows, rivals, also)
+        with self._transaction(deadline) as database:  # another, since one that has begun cannot be switched
+            return _add_records(database, rows, rivals, also)
 
     def remove_records(self, ids: Sequence[RowId], deadline: float) -> None:
         with self._transaction(deadline) as database:
@@ -136,7 +138,7 @@ class SqliteBackend:
         return found
 
     def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None:
-        with self._transaction(deadline) as database:
+        with self._transaction(deadline, fsync=self._fsync) as database:
             _run(database, also)
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
 
@@ -199,6 +201,25 @@ def registered_key_ids(database: sqlite3.Connection) -> list[str]:
 
 def _run(database: sqlite3.Connection, statements: Sequence[Sql]) -> list[list[tuple[Any, ...]]]:
     return [database.execute(text.format_map(_TABLES), values).fetchall() for text, values in statements]
+
+
+def _has_record(database: sqlite3.Connection, content: bytes) -> bool:
+    select = "SELECT 1 FROM records WHERE address BETWEEN ? AND ? LIMIT 1"
+    return bool(database.execute(select, (content, content + AFTER_ANY_SUFFIX)).fetchall())
+
+
+def _add_records(
+    database: sqlite3.Connection,
+    rows: Sequence[RecordRow],
+    rivals: Sequence[Sequence[bytes]],
+    also: Sequence[Sql],
+) -> list[Committed]:
+    _run(database, also)
+    select = "SELECT seq, address FROM records WHERE address = ?"
+    earlier = [[row for at in each for row in database.execute(select, (at,))] for each in rivals]
+    insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?)"
+    added = [(database.execute(insert, row).lastrowid or 0, row.address) for row in rows]
+    return list(map(Committed, added, earlier))
 
 
 def _cells(database: sqlite3.Connection, column: str, values: Sequence[object]) -> list[CellRow]:

@@ -14,6 +14,7 @@ from taintguard.ledger.backend import (
     RowId,
     Sql,
     accepts_keys,
+    contents_of,
 )
 from taintguard.ledger.postgres.connection import COMMIT, Rows, Statement
 from taintguard.ledger.postgres.pool import Pool
@@ -41,10 +42,17 @@ _SWEEP_CELLS = """WITH expired AS (
         WHERE expires_at <= $1 ORDER BY expires_at LIMIT 1000 FOR UPDATE SKIP LOCKED
     ), summed AS (SELECT address, sum(size) OVER (ORDER BY size, address) - size AS before FROM expired)
     DELETE FROM taintguard_cells WHERE address = ANY (ARRAY(SELECT address FROM summed WHERE before < 4e6))"""
+# Every other value waits for the disk already, and some for a replica too.
+_WAIT_FOR_DISK = """SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'"""
+_FSYNC: Statement = (_WAIT_FOR_DISK, ())
+_FSYNC_IF_RECORDED = f"""{_WAIT_FOR_DISK} AND EXISTS (SELECT FROM unnest($1::bytea[]) AS content, LATERAL (
+    SELECT FROM taintguard_records WHERE address BETWEEN content AND content || $2 LIMIT 1) AS found)"""
 
 
 class PostgresBackend:
-    def __init__(self, url: str, deadline: float, *, create: bool = True) -> None:
+    def __init__(self, url: str, deadline: float, *, create: bool = True, fsync: bool = False) -> None:
+        self._fsync = fsync
         # Two, so that writes waiting for another process never hold up a read.
         self._reader, self._writer = Pool(url), Pool(url)
         try:
@@ -66,7 +74,7 @@ class PostgresBackend:
         with self._writer.transaction(deadline, lock, KEY_IDS) as (connection, [_, known]):
             accepted = accepts_keys([key_id for (key_id,) in known], key_ids)
             at = now()
-            connection.send(insert("keys", [(key_id, at) for key_id in key_ids if accepted]), COMMIT)
+            connection.send(insert("keys", [(key_id, at) for key_id in key_ids if accepted]), _FSYNC, COMMIT)
         return accepted
 
     def add_records(
@@ -80,6 +88,7 @@ class PostgresBackend:
         add, columns = insert("records", rows, "RETURNING seq, address")
         *_, found, added = self._writer.run(
             deadline,
+            _FSYNC if self._fsync else (_FSYNC_IF_RECORDED, (contents_of(rivals), AFTER_ANY_SUFFIX)),
             *map(translated, also),
             (select, [[address for each in rivals for address in each]]),
             (_DROP_FIRST_COPIES + add, columns),
@@ -97,7 +106,9 @@ class PostgresBackend:
         delete = """DELETE FROM taintguard_records WHERE seq = ANY (ARRAY(
             SELECT seq FROM unnest($1::bigint[], $2::bytea[]) AS asked (seq, address)
             JOIN taintguard_records AS found USING (seq, address) ORDER BY seq FOR UPDATE OF found))"""
-        self._writer.run(deadline, (delete, [[seq for seq, _ in ids], [address for _, address in ids]]))
+        self._writer.run(
+            deadline, _FSYNC, (delete, [[seq for seq, _ in ids], [address for _, address in ids]])
+        )
 
     def find_records(self, prefixes: Sequence[bytes], deadline: float) -> list[list[RecordRow]]:
         found: list[list[RecordRow]] = [[] for _ in prefixes]
@@ -107,7 +118,7 @@ class PostgresBackend:
         return found
 
     def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None:
-        self._writer.run(deadline, *map(translated, also), insert("events", rows))
+        self._writer.run(deadline, *[_FSYNC] * self._fsync, *map(translated, also), insert("events", rows))
 
     def events_of(self, run_id: str, deadline: float) -> list[EventRow]:
         select = f"SELECT {_EVENT_COLUMNS} FROM taintguard_events WHERE run_id = $1 ORDER BY number, seq"
@@ -138,7 +149,7 @@ class PostgresBackend:
         with self._writer.transaction(deadline, *opening) as (connection, [any_expired, _, found]):
             rows = change([CellRow(*row) for row in found])
             delete = ("DELETE FROM taintguard_cells WHERE address = ANY ($1::bytea[])", places)
-            connection.send(delete, insert("cells", rows, ending=""), COMMIT)
+            connection.send(delete, insert("cells", rows, ending=""), _FSYNC, COMMIT)
         if any_expired:
             with suppress(LedgerError):  # the change stands, and the next one sweeps again
                 self._writer.run(deadline, (_SWEEP_CELLS, (now(),)))
@@ -147,7 +158,7 @@ class PostgresBackend:
         return self._reader.run(deadline, translated((query, parameters)))[0]
 
     def execute(self, statements: Sequence[Sql], deadline: float) -> list[Rows]:
-        return self._writer.run(deadline, *map(translated, statements))
+        return self._writer.run(deadline, _FSYNC, *map(translated, statements))[1:]
 
     def file(self) -> None:
         return None
