@@ -64,7 +64,12 @@ class Interception:
                     if inspect.iscoroutine(started.value):
                         yield BECOME_ASYNC
                 yield from writes.commit(span)
-            outcome = yield Invoke(invoke, span.activate, keep=call.store)
+            try:
+                outcome = yield Invoke(invoke, span.activate, keep=call.store)
+            except GeneratorExit:  # cancelled, and the store may have taken the items
+                if writes.items:
+                    writes.log(stored=False)
+                raise
             if not isinstance(outcome.error, KeyError):  # that is a miss
                 span.set_error(outcome.error)
             if writes.items:

@@ -117,15 +117,23 @@ class Writes:
     def settle(self, receipt: object, taken: Sequence[bool | None]) -> Doing[None]:
         """An item that the store took replaces its old labels, and one that it skipped loses its new one."""
         labelled, stored = len(self._writes), all(taken)
-        if stored:
-            yield from self._bind_to_new_id(receipt.get("id") if isinstance(receipt, Mapping) else receipt)
+        try:
+            if stored:
+                given = receipt.get("id") if isinstance(receipt, Mapping) else receipt
+                yield from self._bind_to_new_id(given)
+        finally:  # even if it is cancelled
+            self.log(stored=stored, labelled=labelled)
         void = []
         for (added, earlier), is_taken in zip(self._rows, chain(taken, repeat(True)), strict=False):
             void += earlier if is_taken else [] if is_taken is None else [added]
+        yield from self._retire(void)
+
+    def log(self, *, stored: bool, labelled: int | None = None) -> None:
+        """By this event, the revocation of a value finds what was made from the items."""
         details = {
             "store": self._store.name,
             "items": len(self.items),
-            "labelled": labelled,
+            "labelled": len(self._writes) if labelled is None else labelled,
             "redacted": self._redacted,
             "records": [record.id for _, record in self._writes],
             "trusted": not self._run.influenced,
@@ -133,7 +141,6 @@ class Writes:
         }
         origins = {origin for _, record in self._writes for origin in record.claim.value_origins}
         self._run.log("write", details, self._values, self._written_at, origins=origins)
-        yield from self._retire(void)
 
     def _retire(self, void: Sequence[RowId]) -> Doing[None]:
         if void:
