@@ -86,12 +86,17 @@ class SqliteBackend:
     @contextmanager
     def _transaction(self, deadline: float, *, fsync: bool = True) -> Iterator[sqlite3.Connection]:
         with self._writer.use(deadline) as database:
-            if os.stat(self._path).st_ino != self._inode:  # SQLite would write on, to a file nobody can open
-                raise LedgerError(f"{self._path} was replaced; restart to use the new file")
+            self._check_file()
             database.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
             database.execute("BEGIN IMMEDIATE")
             yield database
             database.execute("COMMIT")
+
+    def _check_file(self) -> None:
+        """SQLite would go on with pages that no other process can see."""
+        found = os.stat(self._path)
+        if found.st_ino != self._inode or not found.st_size:
+            raise LedgerError(f"{self._path} was replaced or emptied; restart to use the new file")
 
     def key_ids(self, deadline: float) -> list[str]:
         with self._reader.use(deadline) as database:
@@ -164,6 +169,7 @@ class SqliteBackend:
 
     def cells_of_kind(self, kind: str, deadline: float) -> list[CellRow]:
         with self._reader.use(deadline) as database:
+            self._check_file()  # revocations are read here
             return _cells(database, "kind", [kind])
 
     def change_cells(
