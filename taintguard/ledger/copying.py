@@ -9,7 +9,7 @@ from pathlib import Path
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import COLUMNS, accepts_keys
 from taintguard.ledger.connections import fault_in
-from taintguard.ledger.postgres.connection import COMMIT, Connection, Rows
+from taintguard.ledger.postgres.connection import COMMIT, FSYNC, Connection, Rows
 from taintguard.ledger.postgres.pool import Pool
 from taintguard.ledger.postgres.schema import FIND_LEDGER, KEY_IDS, insert, migrate
 from taintguard.ledger.sqlite import registered_key_ids, schema_version
@@ -40,7 +40,7 @@ def copy_ledger(path: Path, url: str, timeout: float, progress: Callable[[int, i
                         destination.deadline = time.monotonic() + timeout
                         destination.send(insert(table, batch))
                         progress(done := done + len(batch), total)
-                destination.send(COMMIT)
+                destination.send(FSYNC, COMMIT)
     except sqlite3.Error as error:
         raise fault_in(path, error) from None
     return counts

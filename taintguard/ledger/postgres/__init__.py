@@ -16,7 +16,7 @@ from taintguard.ledger.backend import (
     accepts_keys,
     contents_of,
 )
-from taintguard.ledger.postgres.connection import COMMIT, Rows, Statement
+from taintguard.ledger.postgres.connection import COMMIT, FSYNC, Rows, Statement
 from taintguard.ledger.postgres.pool import Pool
 from taintguard.ledger.postgres.schema import FIND_LEDGER, KEY_IDS, insert, migrate, translated
 from taintguard.ledger.records import now
@@ -42,11 +42,7 @@ _SWEEP_CELLS = """WITH expired AS (
         WHERE expires_at <= $1 ORDER BY expires_at LIMIT 1000 FOR UPDATE SKIP LOCKED
     ), summed AS (SELECT address, sum(size) OVER (ORDER BY size, address) - size AS before FROM expired)
     DELETE FROM taintguard_cells WHERE address = ANY (ARRAY(SELECT address FROM summed WHERE before < 4e6))"""
-# Every other value waits for the disk already, and some for a replica too.
-_WAIT_FOR_DISK = """SELECT set_config('synchronous_commit', 'on', true)
-    WHERE current_setting('synchronous_commit') = 'off'"""
-_FSYNC: Statement = (_WAIT_FOR_DISK, ())
-_FSYNC_IF_RECORDED = f"""{_WAIT_FOR_DISK} AND EXISTS (SELECT FROM unnest($1::bytea[]) AS content, LATERAL (
+_FSYNC_IF_RECORDED = f"""{FSYNC[0]} AND EXISTS (SELECT FROM unnest($1::bytea[]) AS content, LATERAL (
     SELECT FROM taintguard_records WHERE address BETWEEN content AND content || $2 LIMIT 1) AS found)"""
 
 
@@ -74,7 +70,7 @@ class PostgresBackend:
         with self._writer.transaction(deadline, lock, KEY_IDS) as (connection, [_, known]):
             accepted = accepts_keys([key_id for (key_id,) in known], key_ids)
             at = now()
-            connection.send(insert("keys", [(key_id, at) for key_id in key_ids if accepted]), _FSYNC, COMMIT)
+            connection.send(insert("keys", [(key_id, at) for key_id in key_ids if accepted]), FSYNC, COMMIT)
         return accepted
 
     def add_records(
@@ -88,7 +84,7 @@ class PostgresBackend:
         add, columns = insert("records", rows, "RETURNING seq, address")
         *_, found, added = self._writer.run(
             deadline,
-            _FSYNC if self._fsync else (_FSYNC_IF_RECORDED, (contents_of(rivals), AFTER_ANY_SUFFIX)),
+            FSYNC if self._fsync else (_FSYNC_IF_RECORDED, (contents_of(rivals), AFTER_ANY_SUFFIX)),
             *map(translated, also),
             (select, [[address for each in rivals for address in each]]),
             (_DROP_FIRST_COPIES + add, columns),
@@ -107,7 +103,7 @@ class PostgresBackend:
             SELECT seq FROM unnest($1::bigint[], $2::bytea[]) AS asked (seq, address)
             JOIN taintguard_records AS found USING (seq, address) ORDER BY seq FOR UPDATE OF found))"""
         self._writer.run(
-            deadline, _FSYNC, (delete, [[seq for seq, _ in ids], [address for _, address in ids]])
+            deadline, FSYNC, (delete, [[seq for seq, _ in ids], [address for _, address in ids]])
         )
 
     def find_records(self, prefixes: Sequence[bytes], deadline: float) -> list[list[RecordRow]]:
@@ -118,7 +114,7 @@ class PostgresBackend:
         return found
 
     def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None:
-        self._writer.run(deadline, *[_FSYNC] * self._fsync, *map(translated, also), insert("events", rows))
+        self._writer.run(deadline, *[FSYNC] * self._fsync, *map(translated, also), insert("events", rows))
 
     def events_of(self, run_id: str, deadline: float) -> list[EventRow]:
         select = f"SELECT {_EVENT_COLUMNS} FROM taintguard_events WHERE run_id = $1 ORDER BY number, seq"
@@ -149,7 +145,7 @@ class PostgresBackend:
         with self._writer.transaction(deadline, *opening) as (connection, [any_expired, _, found]):
             rows = change([CellRow(*row) for row in found])
             delete = ("DELETE FROM taintguard_cells WHERE address = ANY ($1::bytea[])", places)
-            connection.send(delete, insert("cells", rows, ending=""), _FSYNC, COMMIT)
+            connection.send(delete, insert("cells", rows, ending=""), FSYNC, COMMIT)
         if any_expired:
             with suppress(LedgerError):  # the change stands, and the next one sweeps again
                 self._writer.run(deadline, (_SWEEP_CELLS, (now(),)))
@@ -158,7 +154,7 @@ class PostgresBackend:
         return self._reader.run(deadline, translated((query, parameters)))[0]
 
     def execute(self, statements: Sequence[Sql], deadline: float) -> list[Rows]:
-        return self._writer.run(deadline, _FSYNC, *map(translated, statements))[1:]
+        return self._writer.run(deadline, FSYNC, *map(translated, statements))[1:]
 
     def file(self) -> None:
         return None

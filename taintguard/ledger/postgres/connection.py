@@ -18,6 +18,11 @@ Statement = tuple[str, Sequence[object]]
 Rows = list[tuple[Any, ...]]
 
 COMMIT: Statement = ("COMMIT", ())
+# Makes this transaction wait for the disk. Every other value does already, and some for a replica too.
+FSYNC: Statement = (
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
+    (),
+)
 TIMED_OUT = "timed out waiting for PostgreSQL"
 # Whatever the database's default is, a statement must see what was committed while it waited for a lock.
 _BEGIN: Statement = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
