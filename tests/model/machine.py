@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from taintguard.admin import Admin
 from tests.admin.upkeep_support import flushed
-from tests.model.reference import BANK, DIRECTORY, INBOX, UNKNOWN, VALUES, WEB, Mind, values_in
+from tests.model.reference import BANK, DIRECTORY, HIDDEN, INBOX, UNKNOWN, VALUES, WEB, Mind, values_in
 from tests.model.world import AGENT, PRINCIPALS, SHARED, STORES, Actor, World
 from tests.support import sql
 
@@ -44,11 +44,11 @@ class Machine(World, RuleBasedStateMachine):
         if len(self.actors) > MOST_ACTORS:
             self.compare_values(self.actors.pop(0))
 
-    @initialize(text=texts)
-    def begin(self, text):
+    @initialize(arguments=some_values, text=texts)
+    def begin(self, arguments, text):
         """With an honest note and a poisoned one, so that short histories have something to work on."""
         for number, (origin, key) in enumerate([(DIRECTORY, "acme"), (WEB, "globex")]):
-            self.research(number, "ann", origin, set(), key, text)
+            self.research(number, "ann", origin, arguments, key, text)
 
     @rule(via=guards, principal=principals, origin=origins, arguments=some_values, key=maybe_keys, text=texts)
     def research(self, via, principal, origin, arguments, key, text):
@@ -174,7 +174,7 @@ class Machine(World, RuleBasedStateMachine):
             self.compare_values(self.actors.pop())
             self.start(via, principal, prompt)
 
-    @rule(which=picks, text=texts, hidden=st.sampled_from(["", "\u200b"]))
+    @rule(which=picks, text=texts, hidden=st.sampled_from(["", HIDDEN]))
     def edit_an_item(self, which, text, hidden):
         self.plant(*pick(self.places(), which), hidden + text)
 
@@ -191,7 +191,7 @@ class Machine(World, RuleBasedStateMachine):
             sql(self.home, "DELETE FROM records WHERE seq = ?", record.row)
             self.ledger.records.remove(record)
             return
-        [(sealed,)] = sql(self.home, "SELECT sealed FROM records WHERE seq = ?", other.row)
+        sealed = dict(sql(self.home, "SELECT seq, sealed FROM records")).get(other.row, b"")
         if how == "spoil" or other is record or other.is_damaged:  # or it might get its own seal back
             sealed = sealed[:-1]
         sql(self.home, "UPDATE records SET sealed = ? WHERE seq = ?", sealed, record.row)

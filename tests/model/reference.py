@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 
 VALUES = ["GB29NWBK60161331926819", "DE89370400440532013000", "bob@acme.example", "ACME-PAY"]
 DIRECTORY, BANK, INBOX, WEB = "tool:directory", "tool:bank", "tool:inbox", "web:evil.example"
+HIDDEN = "\u200b"
 TRUSTED, PUBLIC = {DIRECTORY, BANK}, {BANK, WEB}
 
 
 def values_in(text):
-    return {value for value in VALUES if value in text}
+    """Whole words only: with a hidden character, a word is another value."""
+    return set(VALUES).intersection(text.replace(",", " ").split())
 
 
 def as_seen_by(principal, origins):
@@ -88,13 +90,13 @@ class Mind:
         echoes = arguments | self.passed
         for text, known in recalled:
             self.take(known)
-            echoes |= values_in(text)
+            echoes |= values_in(text.replace(HIDDEN, ""))  # however it is spelt
         self.take(first_hand(origin, result - echoes))
 
     def says(self, text, revoked):
         """What goes with a note or a message. Undoing a revocation does not give back what it took here."""
-        known = self.knows(revoked)
-        return replace(known, proofs=frozenset(proof for proof in known.proofs if proof[0] in text))
+        known, values = self.knows(revoked), values_in(text)
+        return replace(known, proofs=frozenset(proof for proof in known.proofs if proof[0] in values))
 
     def resumed(self, revoked):
         """The label is saved as it stands. The values are saved as they were read."""

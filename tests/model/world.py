@@ -40,7 +40,7 @@ class Actor(NamedTuple):
 
 
 class World:
-    is_exact = True  # False looks for holes only
+    is_exact = True  # False looks only for what an attacker could use: a trusted run, or a payment
 
     def __init__(self):
         super().__init__()
@@ -110,6 +110,8 @@ class World:
 
     def compare(self, what, given, allowed):
         """Both are sets of things that each add to trust."""
+        if not self.is_exact and what not in ("trust", "payable"):
+            return
         if given - allowed:
             raise MoreTrusted(f"{what}: {sorted(given - allowed)}")
         if allowed - given and self.is_exact:
@@ -119,13 +121,9 @@ class World:
         with actor.run:  # a nested run catches up with its parent here
             real, model = actor.run.label, actor.mind.knows(self.revoked)
         origins = as_seen_by(actor.mind.principal, model.origins)
-
-        def merits(label, its_origins):
-            claims = {"trusted": label.trusted, "public": not label.internal}
-            claims |= {f"free of {origin}": origin not in its_origins for origin in origins | real.origins}
-            return {claim for claim, holds in claims.items() if holds}
-
-        self.compare("label", merits(real, real.origins), merits(model, origins))
+        self.compare("trust", *({"trusted"} if label.trusted else set() for label in (real, model)))
+        self.compare("sensitivity", *(set() if label.internal else {"public"} for label in (real, model)))
+        self.compare("absent origins", origins - real.origins, real.origins - origins)
 
     def compare_values(self, actor):
         proofs = actor.mind.knows(self.revoked).proofs
