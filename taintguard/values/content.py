@@ -113,6 +113,7 @@ class Walker:
         self.has_text = False
         self._floats = floats
         self._size = 0
+        self._measurer: _Measurer | None = None
 
     def walk(self, node: Any, depth: int) -> None:
         check_depth(depth)
@@ -173,14 +174,34 @@ class Walker:
         if self._size > MAX_SIZE:
             raise ContentError(f"content is larger than the limit of {MAX_SIZE >> 20} MiB")
 
-    @staticmethod
-    def _rank(key: object) -> str:
-        text = "null" if key is None else scalar_text(key)
-        return repr(key) if text is None else text
+    def _rank(self, key: object) -> str:
+        if (text := "null" if key is None else scalar_text(key)) is not None:
+            return text
+        self._measurer = self._measurer or _Measurer()
+        if id(key) not in self._measurer.seen:
+            self._measurer.walk(key, 0)
+        return repr(key)
+
+
+class _Measurer(Walker):
+    """Holds content to the limits before `repr` or `str`, which have none, is given it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: dict[int, object] = {}  # keys, and entries of sets
+
+    def walk_unsupported(self, node: object) -> None:
+        pass
+
+    def _rank(self, key: object) -> str:
+        self.seen[id(key)] = key
+        return ""
 
 
 class _LenientWalker(Walker):
     def walk_unsupported(self, node: object) -> None:
+        if isinstance(node, BaseException):
+            _Measurer().walk(node.args, 0)
         try:
             parts: Iterable[object] = [str(node), *(attributes_of(node) or {}).values()]
         except Exception as error:

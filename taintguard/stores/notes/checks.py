@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from taintguard.errors import ContentError
+from taintguard.values.content import flatten
 
 ID = re.compile("[0-9a-f]{32}")
 MAX_IDS = 10_000
@@ -41,12 +42,13 @@ def fields(*, metadata: object = None, **texts: object) -> dict[str, Any]:
 
 def _json(metadata: object) -> str:
     try:
+        flatten(metadata)  # for its limits: shared references can expand without end
         encoded = json.dumps(metadata, allow_nan=False, ensure_ascii=False)
         if isinstance(metadata, dict) and json.loads(encoded) == metadata:
             return encoded
     except (TypeError, ValueError, RecursionError):
         pass
-    raise ContentError("metadata must be a JSON object")
+    raise ContentError("metadata must be a JSON object, within the limits on size and nesting")
 
 
 def ids(values: object) -> list[str]:
