@@ -81,6 +81,15 @@ def kind_of(origin: str) -> str:
     return origin.partition(":")[0]
 
 
+def folded(kind: str) -> str:
+    """The mark that stands for any origins of `kind`. No origin has an empty name, so none can pose as it."""
+    return f"{kind}:"
+
+
+def is_folded(origin: str) -> bool:
+    return origin == folded(kind_of(origin))
+
+
 def principal_origin(principal: str | None) -> str:
     return PRINCIPAL if principal is None else f"{PRINCIPAL}:{principal}"
 

@@ -12,6 +12,7 @@ from taintguard.labels import (
     USER,
     Label,
     Provenance,
+    is_folded,
     kind_of,
     principal_origin,
 )
@@ -69,6 +70,10 @@ class Reach:
     def _names(self, origin: str, speaker: str | None = None) -> bool:
         """`user` and `principal:<speaker>` are two names for one origin."""
         kind = kind_of(origin)
+        if is_folded(origin) and (
+            self._pattern.may_match(origin) if self._pattern else self.target.principal and kind == PRINCIPAL
+        ):
+            return True
         spellings = (
             (origin, principal_origin(speaker))
             if kind == USER

@@ -8,6 +8,7 @@ from typing import Any
 from taintguard.descent import Descent
 from taintguard.errors import ContentError, report
 from taintguard.family import Family, Recalled
+from taintguard.folding import Origins, fold_provenance, fold_via
 from taintguard.journal import Echoing, Entry, Learned, Leaves, Restored, Said
 from taintguard.knowledge import Knowledge, retell_via
 from taintguard.labels import (
@@ -19,6 +20,7 @@ from taintguard.labels import (
     USER,
     Label,
     Provenance,
+    is_folded,
     kind_of,
     unite,
 )
@@ -96,13 +98,13 @@ class RunState:
         self._event_numbers = itertools.count()
         self._has_read = False
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
-        self._origins: set[str] = set()
+        self.origins = Origins()
         self._gained: set[str] = set()  # since its last event
         self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
         self.descent: Descent = Descent(
             self.id,
             self.principal,
-            self._origins,
+            self.origins.all,
             self.knowledge[-1],
             self.family,
             services.ledger,
@@ -138,8 +140,15 @@ class RunState:
     def _label_as_read(self) -> Label:
         with self.family.lock:
             if self._label is None:
-                self._label = Label(self._trusted, self._internal, frozenset(self._origins))
+                self._label = Label(self._trusted, self._internal, frozenset(self.origins.all))
             return self._label
+
+    @property
+    def brief_label(self) -> Label:
+        """Its label with only the first origins of each kind."""
+        with self.family.lock:
+            label = Label(self._trusted, self._internal, frozenset(self.origins.named))
+            return marked(label, self.descent.marks())
 
     def trace(self, value: str, *, kind: str | None = None) -> Provenance:
         with self.family.lock:
@@ -244,11 +253,12 @@ class RunState:
     def _join(self, label: Label) -> None:
         trusted = label.trusted and (self._trusted or not self._has_read)
         internal = label.internal or (self._internal and self._has_read)
-        if (trusted, internal) != (self._trusted, self._internal) or not label.origins <= self._origins:
+        new = label.origins - self.origins.all
+        if (trusted, internal) != (self._trusted, self._internal) or new:
             self._trusted, self._internal, self._label = trusted, internal, None
-            self.descent.gains(label.origins)
-            self._gained |= label.origins - self._origins
-            self._origins |= label.origins
+            self.descent.gains(new)
+            self._gained |= new
+            self.origins.add(sorted(new))
         self._has_read = True
 
     def read(self, content: object, origin: str, policy: Policy) -> list[str] | None:
@@ -310,16 +320,21 @@ class RunState:
     def claim(self, leaves: Sequence[str], values: set[str]) -> Claim:
         """What this run can say of an item that it writes. The item's values are added to `values`."""
         with self.family.lock:
-            label = self.label
+            label, theirs, mine = self.brief_label, self.family.principal, self.principal
             places = [place for each in self.knowledge for place in locate(leaves, each.values, values)]
-            proven = {origin for each in {place.provenance for place in places} for origin in each.proven}
-            via = {
+            kept = {each: fold_provenance(each) for each in {place.provenance for place in places}}
+            pairs = {
                 (origin, tool)
+                for origin in {origin for each in kept.values() for origin in each.proven}
                 for each in self.knowledge
-                for origin in proven
                 for tool in each.via.get(origin, ())
             }
-        if self.principal != self.family.principal:
-            retold = (place.provenance.retold(self.family.principal, self.principal) for place in places)
-            places = [place._replace(provenance=new) for place, new in zip(places, retold, strict=True)]
-        return Claim.of(self.principal, label, places, retell_via(via, self.family.principal, self.principal))
+            via = fold_via(retell_via(pairs, theirs, mine))
+            told = {each: left.retold(theirs, mine) for each, left in kept.items()}
+            # A revocation takes a value's proof by the origins in the label, so those are never folded.
+            needed = {tool for _, tool in via}.union(*(each.proven for each in told.values()))
+            origins = label.origins.union(
+                self.origins.marks, needed & self.origins.all, filter(is_folded, needed)
+            )
+        places = [place._replace(provenance=told[place.provenance]) for place in places]
+        return Claim.of(mine, Label(label.trusted, label.internal, origins), places, via)

@@ -2,11 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 from taintguard.errors import ContentError
+from taintguard.folding import KeysOf
 from taintguard.labels import Label, Provenance, unite
 from taintguard.policy import Policy
 from taintguard.state import RunState, Services
@@ -53,7 +54,12 @@ class Witness:
 
     @property
     def label(self) -> Label:
-        return self._run.label
+        return self._run.brief_label
+
+    def origins_with(self, keys_of: KeysOf, keys: Set[Hashable]) -> Set[str]:
+        with self._run.family.lock:
+            named = {origin for origin in self.label.origins if not keys.isdisjoint(keys_of(origin))}
+            return named | self._run.origins.among_the_rest(keys_of, keys)
 
     def trace(self, value: str) -> Provenance:
         provenance = self.values[value] = self._run.trace(value)

@@ -1,7 +1,7 @@
 """What a rule may ask of a run, and how it says that it failed. No sentence holds an argument's content."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any, NamedTuple, Protocol
 
 from taintguard.errors import ContentError
@@ -15,7 +15,11 @@ class Evidence(Protocol):
     def influenced(self) -> bool: ...
 
     @property
-    def label(self) -> Label: ...
+    def label(self) -> Label:
+        """Of very many origins, it names only some."""
+
+    def origins_with(self, keys_of: Callable[[str], Iterable[Hashable]], keys: Set[Hashable]) -> Set[str]:
+        """Origins that the run has read and that have one of `keys`: some, if there are any."""
 
     def trace(self, value: str) -> Provenance: ...
 

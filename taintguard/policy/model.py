@@ -9,7 +9,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taintguard.errors import ContentError
-from taintguard.labels import PRINCIPAL, REVOKED, UNKNOWN, UNKNOWN_LABEL, Label, Provenance, kind_of, retell
+from taintguard.labels import (
+    PRINCIPAL,
+    REVOKED,
+    UNKNOWN,
+    UNKNOWN_LABEL,
+    Label,
+    Provenance,
+    is_folded,
+    kind_of,
+    retell,
+)
 from taintguard.policy.criteria import Condition, all_hold
 from taintguard.policy.decision import Allowance, Assessment, Finding, Meter, Verdict
 from taintguard.policy.evidence import Args, Evidence, Failure
@@ -137,7 +147,7 @@ class Policy:
 
     def _label_of(self, origin: str) -> Label:
         kind = kind_of(origin)
-        if kind in (UNKNOWN, REVOKED):
+        if kind in (UNKNOWN, REVOKED) or is_folded(origin):
             return Label(UNKNOWN_LABEL.trusted, UNKNOWN_LABEL.internal, frozenset({origin}))
         trusted, internal = self.overrides(origin)
         return Label(

@@ -1,7 +1,6 @@
 """Origins that take their name from an argument, as in `web:{url}`."""
 
 import re
-from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from taintguard.labels import is_origin, kind_of
@@ -28,17 +27,17 @@ class SameSource(NamedTuple):
     kind: str
     path: ArgPath
 
-    def among(self, origins: Set[str], args: Args) -> Iterator[str]:
+    def keys(self, args: Args) -> set[tuple[str, str]]:
         """Generous, since a match restricts: a parent, child or nameless domain counts as the same."""
         targets = [_lineage(name) for name in _names_in(self.kind, self.path, args)]
-        named, above = {each[0] for each in targets}, {name for each in targets for name in each}
-        for origin in origins if targets else ():
-            kind, _, name = origin.partition(":")
-            its = _lineage(name)
-            if kind == self.kind and (
-                not name or "" in named or its[0] in above or not named.isdisjoint(its)
-            ):
-                yield origin
+        within = {("within", each[0]) for each in targets}
+        return within | {("is", name) for each in targets for name in ["", *each]}
+
+    def keys_of(self, origin: str) -> list[tuple[str, str]]:
+        """It is the same source if one of these is among the call's `keys`."""
+        kind, _, name = origin.partition(":")
+        its = _lineage(name)
+        return [("is", its[0]), *(("within", each) for each in ["", *its])] if kind == self.kind else []
 
 
 def _lineage(name: str) -> list[str]:

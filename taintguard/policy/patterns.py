@@ -8,7 +8,7 @@ from typing import Any
 import re2
 
 from taintguard.errors import PolicyError
-from taintguard.labels import kind_of
+from taintguard.labels import PRINCIPAL, USER, is_folded, kind_of
 from taintguard.values.disguises import is_hidden, unveil
 from taintguard.values.forms import clean_host, normal_form
 from taintguard.values.links import links_in
@@ -47,9 +47,16 @@ class OriginPattern:
 
     def may_match(self, origin: str) -> bool:
         """For where a match restricts: in any case, and a bare kind may have had any name."""
+        if is_folded(origin):  # among principals may be the reader's own
+            kinds = [kind_of(origin)] + [USER] * (kind_of(origin) == PRINCIPAL)
+            start, star, _ = kind_of(self.text).lower().partition("*")
+            return any(kind.startswith(start) if star else kind == start for kind in kinds)
         if ":" in origin and ":" in self.text:
             return fnmatchcase(origin.lower(), self._glob.lower())
         return fnmatchcase(kind_of(origin), kind_of(self._glob))
+
+    def keys_of(self, origin: str) -> tuple[bool]:
+        return (self.may_match(origin),)
 
 
 class ToolList:

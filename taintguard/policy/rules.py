@@ -59,10 +59,8 @@ class Rule:
         origins = run.label.origins
         read = {origin for origin in origins if kind_of(origin) == UNKNOWN}
         for source in self.after:
-            if isinstance(source, SameSource):
-                read.update(source.among(origins, args))
-            else:
-                read.update(filter(source.may_match, origins))
+            keys = source.keys(args) if isinstance(source, SameSource) else {True}
+            read.update(run.origins_with(source.keys_of, keys))
         return frozenset(read) if read or not origins else None
 
     def _why_it_applies(self, args: Args, run: Evidence) -> Failure:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import field
 
-from taintguard.labels import UNKNOWN, Label, kind_of
+from taintguard.labels import UNKNOWN, Label, is_folded, kind_of
 from taintguard.ledger.lessons import Dossier, LessonEvent, announce, find, save
 from taintguard.ledger.records import now
 from taintguard.ledger.runs import KEPT
@@ -33,7 +33,8 @@ class Trial(msgspec.Struct):
 
     def influence(self, origins: Set[str]) -> None:
         self.origins |= origins
-        if len(self.origins) > audition.MAX_ORIGINS or audition.ANY_ORIGIN in self.origins:
+        is_any = audition.ANY_ORIGIN in self.origins or any(map(is_folded, origins))
+        if is_any or len(self.origins) > audition.MAX_ORIGINS:
             self.origins = {audition.ANY_ORIGIN}
 
     def join(self, lesson: Dossier, part: Part) -> Side | None:
