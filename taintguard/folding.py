@@ -17,7 +17,7 @@ class Origins:
         self.all: set[str] = set()
         self.named: set[str] = set()  # the first of each kind, and those that have no name
         self.marks: set[str] = set()  # which stand for the rest
-        self._rest: list[str] = []
+        self.rest: list[str] = []  # in the order in which they came
         self._counts: Counter[str] = Counter()
         self._indexes: dict[KeysOf, tuple[int, defaultdict[Hashable, list[str]]]] = {}
         self.add(origins)
@@ -28,21 +28,21 @@ class Origins:
             kind, _, name = origin.partition(":")
             self._counts[kind] += bool(name)
             if name and self._counts[kind] > MAX_NAMED:
-                self._rest.append(origin)
+                self.rest.append(origin)
                 self.marks.add(folded(kind))
             else:
                 self.named.add(origin)
 
     def among_the_rest(self, keys_of: KeysOf, keys: Iterable[Hashable]) -> set[str]:
         """Some of those that have one of `keys`, if any has. `keys_of` is asked once about each."""
-        if not self._rest:
+        if not self.rest:
             return set()
         done, index = self._indexes.get(keys_of) or (0, defaultdict(list))
-        for origin in self._rest[done:]:
+        for origin in self.rest[done:]:
             for key in keys_of(origin):
                 if len(index[key]) < MAX_NAMED:
                     index[key].append(origin)
-        self._indexes[keys_of] = len(self._rest), index
+        self._indexes[keys_of] = len(self.rest), index
         return {origin for key in keys for origin in index.get(key, ())}
 
 

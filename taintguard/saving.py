@@ -78,7 +78,9 @@ class SavedRun:
     def _start_again(self) -> None:
         self._source = object()
         self._entries_saved = 0
-        self._label_saved: Label | None = None
+        self._label_saved: Label | None = None  # without its origins
+        self._origins_saved: set[str] = set()
+        self._rest_saved = 0  # how many of the origins that the run's brief label leaves out
 
     @property
     def is_loaded(self) -> bool:
@@ -103,18 +105,24 @@ class SavedRun:
                 with run.family.lock:
                     if run.descent.new_links()[0]:
                         continue  # another task has read something meanwhile
-                    end, label, author = len(run.family.journal), run.label_for(run), run.descent.author()
+                    end, label, author = len(run.family.journal), run.brief_label, run.descent.author()
+                    rest, has_read = run.origins.rest[self._rest_saved :], run.has_read
                 entries = self._unsaved(end)
-                if label and label != self._label_saved:
-                    known = self._label_saved.origins if self._label_saved else frozenset()
-                    entries.append(Labelled(label.trusted, label.internal, label.origins - known))
+                gained = label.origins.union(rest) - self._origins_saved
+                bare = Label(label.trusted, label.internal, frozenset())
+                if has_read and (gained or bare != self._label_saved):
+                    entries.append(Labelled(label.trusted, label.internal, gained))
                 head = self._head or Head(run.agent, run.session, run.tool_lists(), run.family.run_id)
                 if entries or not self._head:
                     segment = journal.encode([*entries, Saved(author)])
                     if not (new := self._runs.append(self._name, head, segment, deadline)):
                         continue
                     self._head = new
-                self._entries_saved, self._label_saved = end, label
+                self._entries_saved = end
+                if has_read:
+                    self._label_saved = bare
+                    self._origins_saved |= gained
+                    self._rest_saved += len(rest)
                 return
 
     def _unsaved(self, end: int) -> list[Entry]:
@@ -150,15 +158,15 @@ class SavedRun:
             each.by for each in entries if isinstance(each, Saved) and each.by.run != self._run.id
         ]:
             latest = [*{author.run: author for author in authors}.values()][-_MAX_AUTHORS:]
-            origins = self._label_saved.origins if self._label_saved else frozenset()
-            self._run.log("resume", {}, origins=origins, authors=latest)
+            self._run.log("resume", {}, origins=frozenset(self._origins_saved), authors=latest)
         self._head, self._is_behind = head, False
 
     def _replay(self, entry: Entry) -> None:
         if isinstance(entry, Labelled):
-            label = Label(entry.trusted, entry.internal, entry.origins)
-            self._run.absorb(label)
-            self._label_saved = mix([self._label_saved or label, label])
+            self._run.absorb(Label(entry.trusted, entry.internal, entry.origins))
+            bare = Label(entry.trusted, entry.internal, frozenset())
+            self._label_saved = mix([self._label_saved or bare, bare])
+            self._origins_saved |= entry.origins
         elif not isinstance(entry, Saved):
             self._run.family.note(entry, self._run.family.knowledge, self._source)
 

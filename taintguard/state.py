@@ -96,7 +96,7 @@ class RunState:
         self._parent = parent
         self._within: tuple[str, ...] = (*parent._within, parent.id) if parent else ()
         self._event_numbers = itertools.count()
-        self._has_read = False
+        self.has_read = False
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
         self.origins = Origins()
         self._gained: set[str] = set()  # since its last event
@@ -210,7 +210,7 @@ class RunState:
         with self.family.lock:
             if self._parent:
                 self._parent.catch_up_with_parent()
-                if (parent := self._parent)._has_read:  # its marks are shared, and may go
+                if (parent := self._parent).has_read:  # its marks are shared, and may go
                     self._join(
                         self.services.policy.retold(parent._label_as_read, parent.principal, self.principal)
                     )
@@ -219,7 +219,7 @@ class RunState:
         """This run's label as `other` must see it. None if it has read nothing."""
         return (
             self.services.policy.retold(self.label, self.principal, other.principal)
-            if self._has_read
+            if self.has_read
             else None
         )
 
@@ -251,15 +251,15 @@ class RunState:
             self.family.note(answered, self.knowledge[-2])
 
     def _join(self, label: Label) -> None:
-        trusted = label.trusted and (self._trusted or not self._has_read)
-        internal = label.internal or (self._internal and self._has_read)
+        trusted = label.trusted and (self._trusted or not self.has_read)
+        internal = label.internal or (self._internal and self.has_read)
         new = label.origins - self.origins.all
         if (trusted, internal) != (self._trusted, self._internal) or new:
             self._trusted, self._internal, self._label = trusted, internal, None
             self.descent.gains(new)
             self._gained |= new
             self.origins.add(sorted(new))
-        self._has_read = True
+        self.has_read = True
 
     def read(self, content: object, origin: str, policy: Policy) -> list[str] | None:
         """Take on the label of `content`, and return its leaves: None if it is past a limit."""

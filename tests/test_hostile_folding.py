@@ -55,13 +55,17 @@ def test_labels_and_values_stay_bounded_and_keep_their_proof(guard, notes):
         rewrite(guard, notes, "web", turn * 1000)
     run = reader(guard, notes)
     assert len(run.origins_of(GOOD)) <= len(run.label.origins) <= 2 * MAX_NAMED + 3
-    assert "web:" in run.label.origins and not run.label.trusted and pays(run, GOOD)
+    assert "web:" in run.label.origins
+    assert not run.label.trusted
+    assert pays(run, GOOD)
 
 
 def test_the_mark_proves_nothing_and_cannot_be_observed(guard, notes):
     rewrite(guard, notes, "crm", 0)
     with reader(guard, notes) as run:
-        assert run.label.trusted and "crm:" in run.label.origins and not pays(run, EVIL)
+        assert run.label.trusted
+        assert "crm:" in run.label.origins
+        assert not pays(run, EVIL)
         with pytest.raises(ValueError, match="origin must be"):
             run.observe(EVIL, origin="crm:")
 
@@ -140,7 +144,8 @@ def test_a_value_keeps_its_origin_and_loses_only_its_own_proof(guard, notes):
     with Admin(guard) as admin:
         admin.revoke(origin="crm:evil", reason="Test")
     run = reader(guard, notes)
-    assert pays(run, GOOD) and not pays(run, EVIL)
+    assert pays(run, GOOD)
+    assert not pays(run, EVIL)
 
 
 def test_a_field_loses_its_proof_with_a_tool_that_was_folded(guard, notes):
@@ -166,4 +171,14 @@ def test_folded_principals_are_strangers_and_may_be_the_user(make_guard):
         run.observe("Hello", origin="principal:ann")
         notes["a"] = "Bye"
     run = reader(guard, notes, principal="ann")
-    assert not run.label.trusted and run.check("a", {}).verdict == "block"
+    assert not run.label.trusted
+    assert run.check("a", {}).verdict == "block"
+
+
+def test_a_saved_run_keeps_every_origin(guard):
+    run = guard.run()
+    for turn in range(3):
+        flood(run, "web", first=turn * 1000)
+        saved = run.save()
+    assert guard.resume(saved).label == run.label
+    assert len(run.label.origins) == 3 * (MAX_NAMED + 10)

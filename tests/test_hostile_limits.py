@@ -97,11 +97,9 @@ def test_our_stores_refuse(tmp_path, past, kind):
         "notes": lambda: NoteStore(tmp_path / "notes"),
     }
     with stores[kind]() as store:
+        write = store.append if kind == "notes" else store.set
         with pytest.raises(ContentError):
-            if kind == "notes":
-                store.append("a", "Hello", metadata={"m": past()})
-            else:
-                store.set("a", "Hello", {"m": past()})
+            write("a", "Hello", metadata={"m": past()})
         assert not (store.read("a") if kind == "notes" else store.list())
 
 

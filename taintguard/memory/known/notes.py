@@ -113,7 +113,7 @@ class _Append(_Write):
         get = call.store.aget if _is_async(call) else call.store.get
         notes = (yield Invoke(partial(get, option(call, "scope"), ids))).unwrap()
         checked = yield from look_up(store, [found for note in notes for found in found_in(note)])
-        if run.label_for(run) is None:  # the body came from somewhere, and naming sources does not say where
+        if not run.has_read:  # the body came from somewhere, and naming sources does not say where
             run.absorb(NOTHING_READ)
         if set(ids) != {note.id for note in notes}:
             run.absorb(UNKNOWN_LABEL)
