@@ -11,9 +11,9 @@ from taintguard import context
 from taintguard.errors import ContentError, LedgerError, report
 from taintguard.journal import Leaves, Restored
 from taintguard.labels import UNKNOWN_LABEL
-from taintguard.ledger.cells import Cell
-from taintguard.ledger.records import Claim, new_id, now
-from taintguard.lineage import Author
+from taintguard.ledger.cells import Cell, decoder
+from taintguard.ledger.records import Claim, SpanId, new_id, now
+from taintguard.lineage import Author, Moment
 from taintguard.state import RunState, Services
 from taintguard.telemetry.baggage import Carrier, reference_in
 from taintguard.values.content import Content, flatten
@@ -27,8 +27,8 @@ class Sent(msgspec.Struct, frozen=True):
     claim: Claim
     counted_as: str | None  # for limits per run
     limits: list[list[str]]  # lists of tools, of which a tool must be in each
-    span: str | None
-    at: int | None = None
+    span: SpanId | None
+    at: Moment | None = None
 
 
 class Arrival(NamedTuple):
@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
     fault: str = ""  # why there is no `sent`
 
 
-_decode = msgspec.json.Decoder(Sent).decode
+_decode = decoder(Sent)
 
 
 def send(run: RunState, message: object) -> Carrier:
@@ -73,11 +73,12 @@ def look_up(services: Services, message: object, carrier: Mapping[str, Any] | No
     try:
         content = flatten(message)
         cells = services.ledger.messages.read([_name(reference, content)], services.ledger.deadline())
+        sent = _decode(cells.popitem()[1].data) if cells else None
     except (ContentError, LedgerError) as error:
         return Arrival(message, [], None, str(error))
-    if not cells:
+    if sent is None:
         return Arrival(message, [], None, "it was changed, or its carrier is forged, expired or another's")
-    return Arrival(message, content.leaves, _decode(cells.popitem()[1].data))
+    return Arrival(message, content.leaves, sent)
 
 
 def take_in(run: RunState, arrival: Arrival) -> None:

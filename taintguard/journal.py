@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from taintguard.ledger.records import Claim
+from taintguard.errors import LedgerError
+from taintguard.ledger.records import UNREADABLE, Claim
 from taintguard.lineage import Author
 from taintguard.values.content import JsonText
 
@@ -97,8 +98,11 @@ def encode(entries: Sequence[Entry]) -> bytes:
 
 
 def decode(data: bytes) -> list[Entry]:
-    plain = json.loads(data.decode("utf-8", "surrogatepass"))
-    return msgspec.convert(plain, list[Entry], dec_hook=_to_leaves)
+    try:
+        plain = json.loads(data.decode("utf-8", "surrogatepass"))
+        return msgspec.convert(plain, list[Entry], dec_hook=_to_leaves)
+    except UNREADABLE:
+        raise LedgerError("a part of the saved run is damaged") from None
 
 
 def _from_leaves(leaves: Leaves) -> list[str | list[str]]:
@@ -106,4 +110,5 @@ def _from_leaves(leaves: Leaves) -> list[str | list[str]]:
 
 
 def _to_leaves(kind: type, plain: Any) -> Leaves:
-    return Leaves([JsonText(text[0]) if isinstance(text, list) else text for text in plain])
+    texts = msgspec.convert(plain, list[str | tuple[str]])
+    return Leaves([text if isinstance(text, str) else JsonText(text[0]) for text in texts])

@@ -1,11 +1,12 @@
 """Who read whose words, and when. Revocations and investigations follow these links."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Final, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
 ALWAYS: Final = 2**62  # the `source_at` of a link to all that a run has read or will read
+Moment = Annotated[int, msgspec.Meta(ge=-ALWAYS, le=ALWAYS)]  # microseconds that a database can hold
 
 # The kinds of source. Any other only helps to find an event.
 RUN: Final = "run"
@@ -22,7 +23,7 @@ class Author(msgspec.Struct, frozen=True, array_like=True):
     """A run, at one moment of its own clock."""
 
     run: str
-    at: int
+    at: Moment
     linked: bool = True  # False if it is from before links were kept
 
 

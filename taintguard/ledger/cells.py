@@ -1,18 +1,36 @@
 """Format 1 of a cell: a small sealed value that processes change in turn."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import msgspec
 
 from taintguard.errors import LedgerError
 from taintguard.ledger.backend import Backend, CellRow
 from taintguard.ledger.keys import Key, Keyring, Ring
+from taintguard.ledger.records import UNREADABLE
 
 VERSION = 1
+
+_Held = TypeVar("_Held")
 
 
 class Cell(NamedTuple):
     data: bytes
     expires_at: int | None = None
+
+
+def decoder(kind: type[_Held]) -> Callable[[bytes], _Held]:
+    """Reads a cell's JSON. What is soundly sealed and yet makes no sense is a fault of the ledger too."""
+    decode = msgspec.json.Decoder(kind).decode
+
+    def read(data: bytes) -> _Held:
+        try:
+            return decode(data)
+        except UNREADABLE:
+            raise LedgerError("a row in the table 'cells' is damaged") from None
+
+    return read
 
 
 class Cells:

@@ -16,6 +16,7 @@ import msgspec
 from taintguard.errors import GuardWarning, LedgerError, report
 from taintguard.ledger.backend import EventRow
 from taintguard.ledger.keys import Key, Keyring
+from taintguard.ledger.records import UNREADABLE
 from taintguard.ledger.trails import Draft, Trail
 from taintguard.lineage import AGENT, JUDGED, SPEAKER, VALUE, VERDICT, Link
 from taintguard.values.forms import read_form
@@ -93,8 +94,11 @@ def unseal(row: EventRow, keys: Keyring) -> Event | None:
     key = keys.sealer(row.key_id)
     if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row))):
         return None
-    details = msgspec.json.decode(data)
-    trail = msgspec.convert(details.pop("trail"), Trail) if "trail" in details else None
+    try:
+        details = msgspec.json.decode(data, type=dict[str, Any])
+        trail = msgspec.convert(details.pop("trail"), Trail) if "trail" in details else None
+    except UNREADABLE:
+        return None
     return Event(row.run_id, row.number, row.at, row.kind, details, trail=trail)
 
 

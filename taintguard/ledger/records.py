@@ -3,20 +3,22 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from taintguard.labels import UNKNOWN_LABEL, Label, Provenance
 from taintguard.ledger.backend import RecordRow
 from taintguard.ledger.keys import Key, Keyring
-from taintguard.lineage import Author
+from taintguard.lineage import Author, Moment
 from taintguard.revoking import InForce, voided
 from taintguard.values.content import Content
 from taintguard.values.places import Place, Span
 
 VERSION = 1
 KEYED, UNKEYED = b"k", b"u"
+UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)  # what decoding damaged JSON raises
+SpanId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}-[0-9a-f]{16}\Z")]
 
 
 def now() -> int:
@@ -39,6 +41,10 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
     provenances: list[tuple[list[str], list[str]]]
     places: list[tuple[int, int, int, int, tuple[Span, ...] | None]]
     via: list[tuple[str, str]] = msgspec.field(default_factory=list)  # a field's origin, and its tool's
+
+    def __post_init__(self) -> None:
+        if not all(place[0] >= 0 and 0 <= place[3] < len(self.provenances) for place in self.places):
+            raise ValueError("a place names no leaf or no provenance")
 
     @classmethod
     def of(
@@ -88,13 +94,13 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
-    at: int
+    at: Moment
     store: str
     run: str
     claim: Claim
     agent: str | None = None
     session: str | None = None
-    span: str | None = None  # "<trace id>-<span id>" of the write
+    span: SpanId | None = None  # "<trace id>-<span id>" of the write
     linked: bool = False  # the ledger holds the links of its run
 
     @property
@@ -148,7 +154,10 @@ def unseal(row: RecordRow, keys: Keyring) -> Record | None:
     key = keys.sealer(row.key_id)
     if key is None or row.version != VERSION or not (data := key.unseal(row.sealed, _context(row.address))):
         return None
-    return _decode(data)
+    try:
+        return _decode(data)
+    except UNREADABLE:
+        return None
 
 
 def _context(address: bytes) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from taintguard.errors import LedgerError
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, decoder
 from taintguard.ledger.records import now
 
 KEPT = 30 * 86_400 * 1_000_000  # microseconds after the last save, at least; at most twice that
@@ -23,7 +23,7 @@ class Head(msgspec.Struct, frozen=True):
     expires_at: int = 0
 
 
-_decode = msgspec.json.Decoder(Head).decode
+_decode = decoder(Head)
 
 
 class SavedRuns:
