@@ -4,6 +4,7 @@ import pytest
 
 from fuzz.ledgers import ODD, RECORD, SEGMENT, SENT
 from fuzz.targets import NAMES, open_target
+from tests.support import noise
 
 
 def field(row, place, value):
@@ -21,6 +22,8 @@ FINDINGS = [
     field(SENT, 36, "a"),  # the span
     field(SEGMENT, 3, [[]]),  # leaves
     field(SEGMENT, 3, [1]),
+    # JSON only once its first secret is masked.
+    ("redaction", f'[["X-Api-Key", "{noise(9)}"], {{"token": "{noise(8)}\0"}}]'.encode()),
 ]
 
 

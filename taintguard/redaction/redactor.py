@@ -105,9 +105,11 @@ class Redactor:
         return MASK if self._finders and self._redact_text(text) != text else text
 
     def _redact_string(self, text: str, name: str, depth: int) -> str:
-        if looks_like_json(text) and (parse_json(text) is not None or _is_json_lines(text)):
+        if _is_json(text):
             return self._redact_json(text, name, depth + 1)
-        return MASK if name and holds_secret(name, text) else self._redact_text(text)
+        clean = MASK if name and holds_secret(name, text) else self._redact_text(text)
+        # A secret may have been all that kept it from being JSON, whose names mark other secrets.
+        return self._redact_json(clean, name, depth + 1) if clean != text and _is_json(clean) else clean
 
     def _redact_json(self, text: str, name: str, depth: int) -> str:
         """Edit the literals in place, so that the text still parses and keeps its layout."""
@@ -161,8 +163,12 @@ def _finder(pattern: str | re.Pattern[str], number: int) -> Callable[[str], Iter
     return lambda text: (match.span() for match in compiled.finditer(text) if match[0])
 
 
-def _is_json_lines(text: str) -> bool:
-    return all(parse_json(line) is not None for line in text.split("\n") if line.strip())
+def _is_json(text: str) -> bool:
+    """One document, or one on each line."""
+    return looks_like_json(text) and (
+        parse_json(text) is not None
+        or all(parse_json(line) is not None for line in text.split("\n") if line.strip())
+    )
 
 
 def _masked(text: AnyStr, spans: list[Span], mask: AnyStr) -> AnyStr:
