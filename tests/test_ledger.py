@@ -442,3 +442,14 @@ def test_events_are_written_without_close(home, ledger_url, ending):
     code = f"import taintguard; run = taintguard.Guard(ledger={ledger_url!r}).run()\n{ending}"
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stderr == b""
     assert sql(home, "SELECT kind FROM events") == [("start",)]
+
+
+def test_a_batch_that_cannot_be_encoded_holds_up_no_later_one():
+    written = []
+    queue = events.EventQueue(lambda batch: written.extend(each.kind.encode() for each in batch))
+    queue.add(events.Event("run", 0, 0, "\ud800", {}))
+    with pytest.warns(GuardWarning, match="A batch of events is lost: UnicodeEncodeError"):
+        queue.flush()
+    queue.add(events.Event("run", 1, 0, "end", {}))
+    queue.close()
+    assert written == [b"end"]

@@ -159,6 +159,11 @@ class EventQueue:
                     self._waiting.extendleft(reversed(batch))
                     report(f"Events could not be written to the ledger: {error}.")
                     return
+                except GuardWarning:
+                    self._waiting.extendleft(reversed(batch))
+                    raise
+                except Exception as error:  # it would fail again, and hold up all that come after
+                    report(f"A batch of events is lost: {type(error).__name__}.")
             self._settle()
 
     def close(self) -> None:
