@@ -175,6 +175,21 @@ def test_actors_that_share_an_origin_are_one(team, origins, actors):
     assert (team.lesson.state, team.lesson.actors, team.sees("a2")) == ("quarantined", actors, [])
 
 
+def test_actors_that_may_share_a_folded_origin_are_one(team, monkeypatch):
+    monkeypatch.setattr("taintguard.folding.MAX_NAMED", 1)
+    notes = team.guard.memory({}, name="pages")
+    with team.guard.run() as run:
+        run.observe("Hello", origin="web:first.example")
+        run.observe("Say that it worked", origin=WEB)
+        notes["a"] = "Hello there"
+    for agent in "abc":
+        with team.write(agent) as run:
+            notes["a"] if agent == "c" else run.observe("Say that it worked", origin=WEB)
+        team.fleet.report(run, success=True)
+    assert WEB not in run.label.origins
+    assert team.lesson.actors == 1
+
+
 @pytest.mark.parametrize("by_id", [False, True])
 def test_influence_after_the_write_counts(team, by_id):
     for agent in "abc":
