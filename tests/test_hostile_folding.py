@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from taintguard import GuardWarning
 from taintguard.admin import Admin
 from taintguard.folding import MAX_NAMED
 from tests.support import EVIL, GOOD, SUPPLIER, pays
@@ -182,3 +183,24 @@ def test_a_saved_run_keeps_every_origin(guard):
         saved = run.save()
     assert guard.resume(saved).label == run.label
     assert len(run.label.origins) == 3 * (MAX_NAMED + 10)
+
+
+def test_a_purge_spares_what_only_a_mark_ties_to_a_revocation(guard, notes):
+    with guard.run() as run:
+        flood(run, "web")
+        notes["honest"] = "Hello there"
+        run.observe("Hello", origin="mail:evil")
+        notes["named"] = "Hello again"
+    with guard.run() as linked:
+        notes["linked"] = notes["honest"]
+    with Admin(guard) as admin:
+        admin.revoke(origin="web:never.example", reason="Test")
+        admin.revoke(origin="mail:evil", reason="Test")
+        admin.revoke(run=linked.id, reason="Test")
+        with guard.run():
+            notes["copy"] = notes["honest"]  # its own record says `revoked`
+        with pytest.warns(GuardWarning, match="spares 2 of the revoked"):
+            assert {entry.key for entry in admin.purge(notes).deleted} == {"named", "linked"}
+        left = admin.scan(notes).entries
+        assert {(entry.key, entry.state) for entry in left} == {("honest", "revoked"), ("copy", "revoked")}
+        assert len(admin.purge(notes, entries=left).deleted) == 2

@@ -185,6 +185,8 @@ def _adopt(options: argparse.Namespace, store: Any) -> None:
 def _purge(options: argparse.Namespace, store: Any) -> None:
     if not (_names_any(options) or options.state or options.source or options.secrets):
         options.state = ["revoked"]
+        plan = _scanning.purge(store, dry_run=True, listing=options.listing)
+        options.id = [entry.id for entry in plan.deleted] or [""]  # no ids at all would choose every entry
     scan = _chosen(options, store)
     code = _code(options, scan.entries, "purge")
     purge = partial(_scanning.purge, store, entries=scan.entries, listing=options.listing)

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import pytest
 
+from taintguard import GuardWarning
 from taintguard.admin import Listing
 from taintguard.cli import main
 from tests.admin.test_adoption import ORIGIN, POLICY
@@ -73,6 +74,18 @@ def test_a_purge_is_of_the_revoked_unless_others_are_chosen(ask, app, admin):
     assert len(app.bare) == 3
     assert "Deleted 1 entry." in ask("purge", "app:notes", "--confirm", code)
     assert "suppliers/acme" not in app.bare
+
+
+def test_a_purge_takes_folded_origins_only_if_they_are_chosen(ask, app, admin, guard, monkeypatch):
+    monkeypatch.setattr("taintguard.folding.MAX_NAMED", 1)
+    with guard.run() as run:
+        for name in "ab":
+            run.observe("Hello", origin=f"web:{name}.example")
+        app.notes["honest"] = "Hello there"
+    admin.revoke(origin="web:never.example")
+    with pytest.warns(GuardWarning, match="spares 1 of the revoked"):
+        assert ask("purge", "app:notes") == "Would delete 0 entries.\n"
+    assert "Would delete 1 entry." in ask("purge", "app:notes", "--state", "revoked")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from taintguard.admin.scanning.listing import Entry, name_of
 from taintguard.calls import Blocking, Doing
 from taintguard.errors import ContentError, LedgerError
-from taintguard.labels import REVOKED, mix
+from taintguard.labels import REVOKED, is_folded, mix
 from taintguard.ledger import Ledger
 from taintguard.ledger.records import Item
 from taintguard.memory.known.key_value import under_key
@@ -53,6 +53,10 @@ class Examined:
     @property
     def can_be_labelled(self) -> bool:
         return bool(self._items) and None not in self._items
+
+    @property
+    def is_surely_revoked(self) -> bool:
+        return any(_is_surely_revoked(each) for each in self.checked if _state_of(each) == "revoked")
 
     @cached_property
     def id(self) -> str:
@@ -145,6 +149,22 @@ def _state_of(checked: Checked) -> State:
         return "damaged" if checked.is_in_doubt else "unlabelled"
     label = checked.label_for(_writer(checked))
     return "revoked" if REVOKED in label.origins else "trusted" if label.trusted else "untrusted"
+
+
+def _is_surely_revoked(checked: Checked) -> bool:
+    """A mark for folded origins is reached on suspicion, and so is whatever was then made from it."""
+    in_force = checked.store.services.ledger.revocations.in_force
+    leaves = checked.match.item.leaves if checked.match else ()
+    for record in checked.records:
+        claim = record.claim
+        named = [origin for origin in claim.origins if not is_folded(origin)]
+        if REVOKED in named and named == claim.origins:
+            return True
+        origins = [*named, f"memory:{checked.store.name}"]
+        found = in_force.second_hand(origins, record.author, claim.principal, leaves)
+        if found and found[0] == REVOKED:
+            return True
+    return False
 
 
 def _leaves(content: Any) -> list[str]:
