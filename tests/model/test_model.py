@@ -49,7 +49,7 @@ def without_the_label_join(patch):
     join = RunState._join
 
     def trust_the_latest(self, label):
-        self._has_read = False
+        self.has_read = False
         join(self, label)
 
     patch.setattr(RunState, "_join", trust_the_latest)
