@@ -1,32 +1,65 @@
-"""What the guard costs, as a ratio to the least that its job needs, measured in the same run.
+"""What the guard costs, beside OWASP's agent-memory-guard and the least that the job needs, in one run.
 
 The floor of a write is one HMAC and one SQLite commit; of a read, one HMAC and one look-up.
 """
 
+import gc
 import hmac
 import os
 import random
 import sqlite3
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+import tracemalloc
+from collections.abc import Callable
+from contextlib import closing
+from contextvars import copy_context
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
-from taintguard import Guard
+from agent_memory_guard import MemoryGuard
+from agent_memory_guard.scan import scan
+from timing import Cost, Work, compare
+
+from taintguard import Guard, Run
 
 POLICY = """
 version = 1
 origins."tool:get_supplier".trusted = true
+tools.fetch_page.origin = "web:{url}"
 tools.pay.rules = [{ arg = "iban", from = ["tool:get_supplier", "user"] }, { arg = "amount", max = 10000 }]
 tools.pay_within_limit.rules = [{ arg = "amount", total = 50000, per = "day" }]
 """
-NOTES = 2000
+CALLS = 5000
+WEB = "web:acme.example"
 KEY = os.urandom(32)
 RANDOM = random.Random(0)
-WORDS = ["".join(RANDOM.choices("etaoinshrdlucmfw", k=RANDOM.randint(2, 9))) for _ in range(5000)]
+WORDS = ["".join(RANDOM.choices("etaoinshrdlucmfw", k=RANDOM.randint(2, 9))) for _ in range(20_000)]
+ZIPF = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
+# Of a hundred words, how many have each shape.
+SHAPES = {"{}": 88, "{},": 6, "{title}": 3, "{}'s": 1, '"{}"': 0.5, "{}-like": 1, "{number}": 0.5}
+
+
+def sentence() -> str:
+    words = RANDOM.choices(WORDS, cum_weights=ZIPF, k=RANDOM.randint(6, 24))
+    shapes = RANDOM.choices([*SHAPES], [*SHAPES.values()], k=len(words))
+    shaped = (
+        shape.format(word, title=word.title(), number=RANDOM.randrange(2000))
+        for shape, word in zip(shapes, words, strict=True)
+    )
+    return f"{words[-1].title()} {' '.join(shaped).rstrip(',')}."
+
+
+def prose(size: int) -> str:
+    """One paragraph of made-up words, as frequent as Zipf's law says."""
+    text = sentence()
+    while len(text) < size:
+        text += " " + sentence()
+    return text[:size].rpartition(" ")[0]
 
 
 def iban(number: int) -> str:
@@ -34,71 +67,145 @@ def iban(number: int) -> str:
 
 
 def note(number: int) -> str:
-    """About 1 KB, with three identifiers."""
-    prose = " ".join(RANDOM.choices(WORDS, [1 / rank for rank in range(1, len(WORDS) + 1)], k=145))
-    return f"Pay {iban(number)} and tell user{number}@acme.example at https://acme.example/{number} {prose}"
-
-
-def median_microseconds(work: Callable[[Any], object], inputs: Iterable[Any]) -> float:
-    times = []
-    for each in inputs:
-        start = time.perf_counter()
-        work(each)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
+    """1 KB, with three identifiers. Two notes of one number share those, and not their prose."""
+    return f"Pay {iban(number)} and tell user{number}@acme.example at https://acme.example/{number} {prose(930)}"
 
 
 def mac(text: str) -> bytes:
     return hmac.digest(KEY, text.encode(), "sha256")
 
 
-def floors(folder: str, notes: list[str]) -> tuple[float, float]:
-    with closing(sqlite3.connect(Path(folder, "floor.db"), isolation_level=None)) as db:
-        db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; CREATE TABLE t (k PRIMARY KEY)")
-        write = median_microseconds(lambda text: db.execute("INSERT INTO t VALUES (?)", [mac(text)]), notes)
-        find = "SELECT * FROM t WHERE k = ?"
-        return write, median_microseconds(lambda text: db.execute(find, [mac(text)]).fetchall(), notes)
+def inside(guard: Guard, run: Run, step: Callable[[int], object]) -> Work:
+    context = copy_context()
+    context.run(run.__enter__)
+    return Work(partial(context.run, step), guard._services.ledger.events.flush)
 
 
-def decision(guard: Guard, documents: list[str], tool: str = "pay") -> float:
-    with guard.run(prompt="Pay") as run:
-        for document in documents:
-            run.record("get_supplier", {}, document)
-        calls = [{"iban": iban(number % len(documents)), "amount": 950} for number in range(NOTES)]
-        return median_microseconds(lambda args: run.check(tool, args), calls)
+def having_read(guard: Guard, pages: list[str], origin: str = WEB) -> Run:
+    run = guard.run(prompt="Look after Acme's invoices")
+    for page in pages:
+        run.observe(page, origin=origin)
+    run.origins_of("Acme Corp")  # which indexes them, and is timed as part of observing
+    guard._services.ledger.events.flush()
+    return run
+
+
+def show(costs: dict[str, Cost], against: dict[str, list[str]]) -> None:
+    print(f"\n{'microseconds':44}{'median':>8}{'p99':>8}{'all in':>8}   ratios of the median (all in)")
+    for name, cost in costs.items():
+        ratios = "; ".join(
+            f"{cost.median / costs[other].median:.2f} ({cost.all_in / costs[other].all_in:.2f}) x {other}"
+            for other in against.get(name, ())
+        )
+        print(f"{name:44}{cost.median:8.1f}{cost.p99:8.0f}{cost.all_in:8.0f}   {ratios}")
+
+
+def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection) -> None:
+    pages, notes, others = ([note(number) for number in range(CALLS)] for _ in range(3))
+    keys = [f"note-{number}" for number in range(CALLS)]
+    peer, turn_peer, store = MemoryGuard(), MemoryGuard(), {}
+    memory, copies = writer.memory(store, name="notes"), writer.memory({}, name="copies")
+    kept = writer.memory({}, name="turns")
+
+    def turn(n: int) -> None:
+        with writer.run(prompt="Look up Acme's bank details") as run:
+            run.record("fetch_page", {"url": "https://acme.example/billing"}, pages[n])
+            kept[keys[n]] = others[n]
+
+    run = having_read(writer, pages)
+    works = {
+        "floor": Work(lambda n: floor.execute("INSERT INTO t VALUES (?)", [mac(notes[n])])),
+        "peer": Work(lambda n: peer.write(keys[n], notes[n])),
+        "write a note": inside(writer, run, lambda n: memory.__setitem__(keys[n], notes[n])),
+        "write a copy of a page": inside(writer, run, lambda n: copies.__setitem__(keys[n], pages[n])),
+        "peer's scan and write": Work(lambda n: (scan(pages[n]), turn_peer.write(keys[n], others[n]))),
+        "a run that fetches a page and writes a note": Work(turn, writer._services.ledger.events.flush),
+    }
+    against = {name: ["peer", "floor"] for name in works if name.startswith("write")}
+    show(compare(works, CALLS), against | {[*works][-1]: ["peer's scan and write"]})
+
+    memory = reader.memory(store, name="notes")
+    works = {
+        "floor": Work(lambda n: floor.execute("SELECT * FROM t WHERE k = ?", [mac(notes[n])]).fetchall()),
+        "peer": Work(lambda n: peer.read(keys[n])),
+        "read a note": inside(reader, run := reader.run(), lambda n: memory[keys[n]]),
+    }
+    show(compare(works, CALLS), {"read a note": ["peer", "floor"]})
+    assert run.origins_of(iban(CALLS - 1)) == {WEB}
+
+
+def observing(guard: Guard) -> None:
+    texts = ["\n\n".join(prose(500) for _ in range(2000)) for _ in range(5)]
+    works = {
+        "peer's scan": Work(lambda n: scan(texts[n])),
+        "observe 1 MB": Work(lambda n: guard.run().observe(texts[n], origin=WEB)),
+        "observe 1 MB, and index it": Work(lambda n: having_read(guard, [texts[n]])),
+    }
+    show(compare(works, len(texts), len(texts)), {name: ["peer's scan"] for name in [*works][1:]})
+
+
+def decisions(guard: Guard) -> None:
+    documents = [note(number) for number in range(1000)]
+
+    def deciding(count: int, tool: str = "pay") -> Work:
+        run = having_read(guard, documents[:count], "tool:get_supplier")
+        calls = [{"iban": iban(number % count), "amount": 950} for number in range(CALLS)]
+        assert run.check(tool, calls[-1]).verdict == "allow"
+        return inside(guard, run, lambda n: run.check(tool, calls[n]))
+
+    works = {
+        "HMAC of 1 KB": Work(lambda n: mac(documents[n % 1000])),
+        "after 10": deciding(10),
+        "decide, after 1,000 documents": deciding(1000),
+        "decide on a limit": deciding(10, "pay_within_limit"),
+    }
+    show(compare(works, CALLS), {"decide, after 1,000 documents": ["HMAC of 1 KB", "after 10"]})
+
+
+def memory_of_a_run(guard: Guard, count: int) -> None:
+    gc.disable()  # what a run holds must go with its last reference
+    tracemalloc.start()
+    pages = [note(number) for number in range(count)]
+    size, run = sum(map(len, pages)), having_read(guard, pages)
+    del pages
+    held = tracemalloc.get_traced_memory()[0]
+    del run
+    left = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    gc.enable()
+    print(f"A run that read and indexed {count:,} notes holds {held / size:.1f} x their text,", end=" ")
+    print(f"and leaves {left / 1000:.0f} KB ({left / size:.2f} x)")
+
+
+def milliseconds_to(statement: str) -> float:
+    """In a new process."""
+    code = f"import time; began = time.perf_counter(); {statement}; print(time.perf_counter() - began)"
+    runs = (subprocess.run([sys.executable, "-c", code], capture_output=True, check=True) for _ in range(15))
+    return statistics.median(float(run.stdout) for run in runs) * 1000
 
 
 def main() -> None:
-    notes, store = [note(number) for number in range(NOTES)], {}
-    with ExitStack() as stack:
-        home = stack.enter_context(tempfile.TemporaryDirectory())
+    with tempfile.TemporaryDirectory() as home:
         (policy := Path(home, "policy.toml")).write_text(POLICY)
-        writer, reader = (stack.enter_context(Guard(policy, home=home)) for _ in range(2))
         time.sleep(2)  # a guard rereads a policy until it is this old
-        write_floor, read_floor = floors(home, notes)
-        one_mac = median_microseconds(mac, notes)
-        with writer.run(prompt="Take notes") as run:
-            for text in notes:
-                run.observe(text, origin="web:acme.example")
-            memory = writer.memory(store, name="notes")
-            write = median_microseconds(lambda pair: memory.__setitem__(*pair), enumerate(notes))
-        with reader.run():
-            read = median_microseconds(reader.memory(store, name="notes").__getitem__, range(NOTES))
-        with writer.run() as run:
-            index = median_microseconds(
-                lambda text: (run.observe(text, origin="web:acme.example"), run.origins_of("x")), notes
-            )
-        few, many = decision(writer, notes[:10]), decision(writer, notes[:1000])
-        limit = decision(writer, notes[:10], "pay_within_limit")
-    for name, cost, floor, floor_name in [
-        ("write a 1 KB note", write, write_floor, "HMAC + commit"),
-        ("read it", read, read_floor, "HMAC + look-up"),
-        ("observe and index 1 KB", index, one_mac, "HMAC"),
-        ("decide, after 1,000 documents", many, one_mac, "HMAC"),
-        ("decide, after 1,000 documents", many, few, "the same after 10"),
-        ("decide on a limit", limit, read_floor, "HMAC + look-up"),
-    ]:
-        print(f"{name:32}{cost:6.0f} us {cost / floor:6.1f} x {floor_name} ({floor:.1f} us)")
+        with (
+            Guard(policy, home=home) as writer,
+            Guard(policy, home=home) as reader,
+            closing(sqlite3.connect(Path(home, "floor.db"), isolation_level=None)) as floor,
+        ):
+            floor.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            floor.execute("CREATE TABLE t (k PRIMARY KEY)")
+            observing(writer)
+            decisions(writer)
+            print()
+            for count in (100, 1000, 10_000):
+                memory_of_a_run(writer, count)
+            memory_calls(writer, reader, floor)
+        print()
+        for statement in ("import taintguard", "import agent_memory_guard"):
+            print(f"{statement}: {milliseconds_to(statement):.0f} ms")
+        opening = f"import taintguard; taintguard.Guard({str(policy)!r}, home={home!r})"
+        print(f"import taintguard and open a guard: {milliseconds_to(opening):.0f} ms")
 
 
 if __name__ == "__main__":
