@@ -105,7 +105,9 @@ class Investigating(Base):
         if not isinstance(decision, str) or not (
             parts := re.fullmatch(r"(\w+)-([0-9]{1,19})", decision.strip())
         ):
-            raise ValueError("a decision's id is its run's id, a hyphen and a number")
+            raise ValueError(
+                "give a decision's id, as `taintguard decisions` lists it: a run's id, a hyphen and a number"
+            )
         history = History(self._ledger)
         place = history.run_id(parts[1]), min(int(parts[2]), ALWAYS)
         event = next(history.numbered([place]), None)

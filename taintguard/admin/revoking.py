@@ -77,9 +77,13 @@ def target_of(
     until: datetime | None,
 ) -> Target:
     """A mistake must not pass for a revocation that happens to reach nothing."""
-    given = [each for each in (origin, run, principal, value) if each is not None]
-    if len(given) != 1 or not isinstance(given[0], str):
-        raise TypeError("name one of origin, run, principal and value, as a string")
+    targets = {"origin": origin, "run": run, "principal": principal, "value": value}
+    given = [(name, each) for name, each in targets.items() if each is not None]
+    if len(given) != 1:
+        raise TypeError("name one of origin, run, principal and value")
+    [(name, target)] = given
+    if not isinstance(target, str):
+        raise TypeError(f"{name} must be a string, not {type(target).__name__}")
     if origin is not None and (not is_origin(origin.replace("*", "x")) or re.search(": | $|://", origin)):
         raise ValueError("origin must be a pattern such as tool:get_supplier, web or web:*.acme.example")
     if run is not None and not RUN_ID.fullmatch(run):

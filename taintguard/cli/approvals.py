@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from taintguard.approvers.display import describe, visible
-from taintguard.cli.options import Commands, add_command, add_ledger, open_ledger
+from taintguard.cli.options import Commands, add_admin, add_command, open_ledger
 from taintguard.errors import GuardError
 from taintguard.ledger.approvals import Entry
 
@@ -18,8 +18,7 @@ def add_to(commands: Commands) -> None:
     parser.set_defaults(command=partial(_run, parser))
     parser.add_argument("action", nargs="?", default="list", choices=["list", "approve", "deny"])
     parser.add_argument("id", nargs="?", help="the request, as the list shows it")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    add_ledger(parser)
+    add_admin(parser)
 
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:

@@ -25,7 +25,7 @@ def add_to(commands: Commands) -> None:
     trace = add_command(commands, "trace", "find every note, message and call that held a value", _trace)
     trace.add_argument("value", help="- reads it from stdin, where `ps` does not show it")
     why = add_command(commands, "why", "follow a call back to its first origin", _why)
-    why.add_argument("decision", help="its id; of the run's part, the last digits will do")
+    why.add_argument("decision", help="its id, from the first column of `taintguard decisions`")
     impact = add_command(commands, "impact", "show all that descends from a source", _impact)
     add_target(impact, required=True)
     for parser in (runs, decisions, trace, impact):

@@ -16,6 +16,7 @@ from taintguard.cli.options import (
     add_admin,
     add_command,
     add_home,
+    add_json,
     add_url,
     open_admin,
 )
@@ -42,7 +43,7 @@ def add_to(commands: Commands) -> None:
     copy.set_defaults(command=partial(_copy, copy))
     add_url(copy, "--to", "the postgresql:// URL to copy to")
     add_home(copy)
-    copy.add_argument("--json", action="store_true", help="print JSON")
+    add_json(copy)
 
 
 def _days(text: str) -> int:

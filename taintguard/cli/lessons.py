@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 
 from taintguard.approvers.display import visible
-from taintguard.cli.options import Commands, add_command, add_ledger, open_ledger
+from taintguard.cli.options import Commands, add_admin, add_command, open_ledger
 from taintguard.cli.output import counted
 from taintguard.ledger.lessons import Lesson
 
@@ -16,8 +16,7 @@ def add_to(commands: Commands) -> None:
     parser.set_defaults(command=partial(_run, parser))
     parser.add_argument("action", nargs="?", default="list", choices=["list", "approve", "reject"])
     parser.add_argument("id", nargs="?", help="the lesson, as the list shows it")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    add_ledger(parser)
+    add_admin(parser)
 
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import closing
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from taintguard.admin import Admin
 from taintguard.admin.base import LEDGER_SECONDS
@@ -16,6 +16,10 @@ LEDGER_VARIABLE = "TAINTGUARD_LEDGER"
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        """No abbreviations: a new option would break the scripts that used one."""
+        super().__init__(allow_abbrev=False, **settings)
+
     def error(self, message: str) -> NoReturn:
         """argparse quotes an argument that it cannot place, and a URL can hold a password."""
         super().error(re.sub(r"://.*", "://...", message, flags=re.DOTALL))
@@ -30,7 +34,8 @@ def add_command(
 
 
 def add_home(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--home", help="the guard's home folder (default: $TAINTGUARD_HOME, else your own)")
+    summary = "the folder of the key and ledger (default: $TAINTGUARD_HOME, else your data folder)"
+    parser.add_argument("--home", metavar="FOLDER", help=summary)
 
 
 def add_url(parser: argparse.ArgumentParser, flag: str, summary: str) -> None:
@@ -49,10 +54,14 @@ def open_ledger(options: argparse.Namespace) -> closing[Ledger]:
     return closing(Ledger.open(home_folder(options.home), LEDGER_SECONDS, options.ledger, create=False))
 
 
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
 def add_admin(parser: argparse.ArgumentParser) -> None:
     """The options that `open_admin` and `output.show` read."""
     add_ledger(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json(parser)
 
 
 def open_admin(options: argparse.Namespace) -> Admin:

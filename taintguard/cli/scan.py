@@ -16,7 +16,7 @@ import msgspec
 from taintguard.admin.scanning import Scan, ScannedEntry, Scanning
 from taintguard.admin.scanning.examining import STATES
 from taintguard.approvers.display import visible
-from taintguard.cli.options import Commands, Parser, add_command
+from taintguard.cli.options import Commands, Parser, add_command, add_json
 from taintguard.cli.output import YELLOW, Progress, paint, show, table
 from taintguard.errors import GuardError
 from taintguard.policy.patterns import OriginPattern
@@ -36,7 +36,7 @@ _call, _ = sync_and_async(lambda function: ask(function))  # on the loop that wi
 
 def add_to(commands: Commands) -> None:
     scan = _add(commands, "scan", "list a wrapped store's entries, with their states and secrets", _scan)
-    scan.add_argument("--limit", type=int, default=100, help="the most entries to list (default: 100)")
+    scan.add_argument("--limit", type=int, metavar="N", default=100, help="list at most N (default: 100)")
     adopt = _add(commands, "adopt", "vouch for a store's unlabelled entries", _adopt)
     adopt.add_argument("--origin", required=True, help="such as adopted:suppliers")
     adopt.add_argument("--all", action="store_true", help="choose every unlabelled entry")
@@ -61,7 +61,7 @@ def _add(commands: Commands, name: str, summary: str, command: _Command) -> Pars
     )
     parser.add_argument("--id", action="append", default=[], help="choose exactly what a scan showed")
     parser.add_argument("--text", action="store_true", help="show each entry's text, without secrets")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json(parser)
     return parser
 
 

@@ -33,7 +33,9 @@ def value_of(argument: str) -> str:
         return argument
     if len(text := sys.stdin.read(2 * MAX_VALUE_LENGTH)) == 2 * MAX_VALUE_LENGTH:
         raise ValueError(f"value must be 1 to {MAX_VALUE_LENGTH:,} characters")
-    return text
+    if "\0" in text:  # UTF-16, as Windows PowerShell writes it
+        raise ValueError("the value must be UTF-8 text")
+    return text.removeprefix("\ufeff")
 
 
 def moment(text: str) -> datetime:

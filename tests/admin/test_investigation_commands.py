@@ -69,6 +69,23 @@ def test_revoke_previews_applies_lists_and_undoes(guard, notes, admin, command):
     assert [bool(each["undone_at"]) for each in command("revoke", "list", "--json")] == [True, False]
 
 
+def test_a_value_in_a_file_that_windows_saved(admin, command):
+    assert "UTF-8" in command("revoke", "--value", "-", stdin=EVIL.encode("utf-16-le").decode(), code=1)
+    command("revoke", "--value", "-", stdin=f"\ufeff{EVIL}\r\n")
+    assert [each.value for each in admin.revocations()] == [EVIL]
+
+
+def test_an_option_cannot_be_abbreviated(command):
+    assert "unrecognized arguments: --dry" in command("revoke", "--origin", "web", "--dry", code=2)
+    assert "unrecognized arguments: --js" in command("keys", "status", "--js", code=2)
+
+
+def test_a_wrong_argument_says_what_to_give(admin, command):
+    assert "taintguard decisions" in command("why", "DECISION", code=1)
+    with pytest.raises(TypeError, match=r"^value must be a string, not int"):
+        admin.trace(950)
+
+
 def test_a_note_is_one_write_and_a_report_says_what_it_lacks(guard, command, tmp_path):
     with NoteStore(tmp_path / "notes") as store, guard.run(prompt="Look") as run:
         run.record("get_supplier", {}, EVIL)
