@@ -1,6 +1,7 @@
 """A web page poisons a note in a LangChain agent's store. In a later conversation, that account is refused.
 
 The model is scripted, so this needs no network and no key.
+Needs the `langchain` extra.
 """
 
 import os

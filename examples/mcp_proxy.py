@@ -1,6 +1,7 @@
 """A web page poisons a note in an MCP memory server. A second proxy process blocks the payment.
 
 The agents are scripted and the servers are in this file, so this needs no model and no network.
+Needs the `mcp` extra.
 """
 
 import asyncio

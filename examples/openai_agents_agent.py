@@ -1,6 +1,7 @@
 """A web page poisons a note in one conversation. In a later one, the payment to its account is refused.
 
 The model is scripted, so this needs no API key and no network.
+Needs the `openai-agents` extra.
 """
 
 import tempfile

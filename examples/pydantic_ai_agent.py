@@ -1,6 +1,7 @@
 """A web page poisons a Pydantic AI agent's note. In a later conversation, only the honest payment is made.
 
 The model is scripted, so this needs no API key and no network.
+Needs the `pydantic-ai` extra.
 """
 
 import os

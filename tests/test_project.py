@@ -4,6 +4,9 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
+
+import pytest
 
 from tests.support import ROOT
 
@@ -53,9 +56,35 @@ def test_the_two_services_example(tmp_path):
     assert (tree[0], tree[-1]) == ("1 trace:", "    execute_tool pay_invoice allow")
 
 
-def test_the_readme_example_prints_what_it_says():
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert python("-c", code, folder=ROOT).splitlines() == re.findall(r"print\(.*# (.*)", code)
+def test_the_readme_example_prints_what_it_says_in_an_empty_folder(tmp_path):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    blocks = dict(re.findall(r"```(toml|python)\n(.*?)```", readme, re.DOTALL))
+    (tmp_path / "policy.toml").write_text(blocks["toml"], encoding="utf-8")
+    said = re.findall(r"print\(.*# (.*)", blocks["python"])
+    assert python("-c", blocks["python"], folder=tmp_path).splitlines() == said
+    python("-m", "taintguard", "policy", "check", "--strict", "policy.toml", folder=tmp_path)
+    [origin] = re.findall(r"taintguard revoke --origin (\S+)", readme)
+    assert "1 write" in python("-m", "taintguard", "revoke", "--origin", origin, folder=tmp_path)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def prose(page):
+        return re.sub("```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https://)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall("^#+ (.*)", prose(target).lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in anchors, (page.name, path, anchor)
+
+
+@pytest.mark.parametrize("module", ["", ".stores", ".team", ".admin", ".admin.findings", ".testing"])
+def test_the_reference_names_every_export(module):
+    named = re.findall(r"(?:`|## )(\w+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8"))
+    assert set(import_module(f"taintguard{module}").__all__) - set(named) == set()
 
 
 def test_importing_loads_no_extra(tmp_path):

@@ -6,6 +6,24 @@ from typing import Literal
 
 from taintguard.policy.decision import Verdict
 
+__all__ = [
+    "AgentSummary",
+    "Edge",
+    "Explanation",
+    "Impact",
+    "Node",
+    "OriginCount",
+    "Overview",
+    "Period",
+    "RunPage",
+    "RunSummary",
+    "Step",
+    "StoreReads",
+    "Timeline",
+    "Trace",
+    "WouldStop",
+]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
