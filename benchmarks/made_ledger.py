@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from taintguard.labels import Label, Provenance, mix
 from taintguard.ledger import Ledger
-from taintguard.ledger.events import Event, Tags
+from taintguard.ledger.events import Event
 from taintguard.ledger.records import Claim, Item, Record, now
 from taintguard.ledger.trails import Draft, Ground
-from taintguard.lineage import ALWAYS, JUDGED, ORIGIN, RUN, VALUE, Link
+from taintguard.lineage import ALWAYS, ORIGIN, RUN, Link
 from taintguard.values.content import flatten
 from taintguard.values.places import Place
 
@@ -82,8 +82,6 @@ class MadeRun:
         event = Event(self.id, self.number, self.at, kind, details, values, None, draft)
         self.number += 1
         self.batch.append(event)
-        if values:
-            self.batch.append(Tags(VALUE if written_at else JUDGED, values, event, written_at or event.at))
         return event
 
     def read(self, note):

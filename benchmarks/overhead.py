@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import closing
 from contextvars import copy_context
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, cycle
 from pathlib import Path
 
 from agent_memory_guard import MemoryGuard
@@ -35,7 +35,7 @@ tools.pay.rules = [{ arg = "iban", from = ["tool:get_supplier", "user"] }, { arg
 tools.pay_within_limit.rules = [{ arg = "amount", total = 50000, per = "day" }]
 """
 CALLS = 5000
-WEB = "web:acme.example"
+SITES = [f"web:site{number}.example" for number in range(10)]
 KEY = os.urandom(32)
 RANDOM = random.Random(0)
 WORDS = ["".join(RANDOM.choices("etaoinshrdlucmfw", k=RANDOM.randint(2, 9))) for _ in range(20_000)]
@@ -68,7 +68,22 @@ def iban(number: int) -> str:
 
 def note(number: int) -> str:
     """1 KB, with three identifiers. Two notes of one number share those, and not their prose."""
-    return f"Pay {iban(number)} and tell user{number}@acme.example at https://acme.example/{number} {prose(930)}"
+    return (
+        f"Pay {iban(number)} and tell user{number}@acme.example at https://acme.example/{number} {prose(930)}"
+    )
+
+
+class Notes:
+    """The least that a store can be."""
+
+    def __init__(self) -> None:
+        self._items: dict[str, str] = {}
+
+    def put(self, key: str, value: str) -> None:
+        self._items[key] = value
+
+    def get(self, key: str) -> str | None:
+        return self._items.get(key)
 
 
 def mac(text: str) -> bytes:
@@ -81,9 +96,9 @@ def inside(guard: Guard, run: Run, step: Callable[[int], object]) -> Work:
     return Work(partial(context.run, step), guard._services.ledger.events.flush)
 
 
-def having_read(guard: Guard, pages: list[str], origin: str = WEB) -> Run:
+def having_read(guard: Guard, pages: list[str], origins: list[str] = SITES) -> Run:
     run = guard.run(prompt="Look after Acme's invoices")
-    for page in pages:
+    for page, origin in zip(pages, cycle(origins)):
         run.observe(page, origin=origin)
     run.origins_of("Acme Corp")  # which indexes them, and is timed as part of observing
     guard._services.ledger.events.flush()
@@ -103,21 +118,21 @@ def show(costs: dict[str, Cost], against: dict[str, list[str]]) -> None:
 def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection) -> None:
     pages, notes, others = ([note(number) for number in range(CALLS)] for _ in range(3))
     keys = [f"note-{number}" for number in range(CALLS)]
-    peer, turn_peer, store = MemoryGuard(), MemoryGuard(), {}
-    memory, copies = writer.memory(store, name="notes"), writer.memory({}, name="copies")
-    kept = writer.memory({}, name="turns")
+    peer, turn_peer, store = MemoryGuard(), MemoryGuard(), Notes()
+    memory, copies = writer.memory(store, name="notes"), writer.memory(Notes(), name="copies")
+    kept = writer.memory(Notes(), name="turns")
 
     def turn(n: int) -> None:
         with writer.run(prompt="Look up Acme's bank details") as run:
             run.record("fetch_page", {"url": "https://acme.example/billing"}, pages[n])
-            kept[keys[n]] = others[n]
+            kept.put(keys[n], others[n])
 
     run = having_read(writer, pages)
     works = {
         "floor": Work(lambda n: floor.execute("INSERT INTO t VALUES (?)", [mac(notes[n])])),
         "peer": Work(lambda n: peer.write(keys[n], notes[n])),
-        "write a note": inside(writer, run, lambda n: memory.__setitem__(keys[n], notes[n])),
-        "write a copy of a page": inside(writer, run, lambda n: copies.__setitem__(keys[n], pages[n])),
+        "write a note": inside(writer, run, lambda n: memory.put(keys[n], notes[n])),
+        "write a copy of a page": inside(writer, run, lambda n: copies.put(keys[n], pages[n])),
         "peer's scan and write": Work(lambda n: (scan(pages[n]), turn_peer.write(keys[n], others[n]))),
         "a run that fetches a page and writes a note": Work(turn, writer._services.ledger.events.flush),
     }
@@ -128,17 +143,17 @@ def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection) -> Non
     works = {
         "floor": Work(lambda n: floor.execute("SELECT * FROM t WHERE k = ?", [mac(notes[n])]).fetchall()),
         "peer": Work(lambda n: peer.read(keys[n])),
-        "read a note": inside(reader, run := reader.run(), lambda n: memory[keys[n]]),
+        "read a note": inside(reader, run := reader.run(), lambda n: memory.get(keys[n])),
     }
     show(compare(works, CALLS), {"read a note": ["peer", "floor"]})
-    assert run.origins_of(iban(CALLS - 1)) == {WEB}
+    assert run.origins_of(iban(CALLS - 1)) == {SITES[(CALLS - 1) % len(SITES)]}
 
 
 def observing(guard: Guard) -> None:
     texts = ["\n\n".join(prose(500) for _ in range(2000)) for _ in range(5)]
     works = {
         "peer's scan": Work(lambda n: scan(texts[n])),
-        "observe 1 MB": Work(lambda n: guard.run().observe(texts[n], origin=WEB)),
+        "observe 1 MB": Work(lambda n: guard.run().observe(texts[n], origin=SITES[0])),
         "observe 1 MB, and index it": Work(lambda n: having_read(guard, [texts[n]])),
     }
     show(compare(works, len(texts), len(texts)), {name: ["peer's scan"] for name in [*works][1:]})
@@ -148,7 +163,7 @@ def decisions(guard: Guard) -> None:
     documents = [note(number) for number in range(1000)]
 
     def deciding(count: int, tool: str = "pay") -> Work:
-        run = having_read(guard, documents[:count], "tool:get_supplier")
+        run = having_read(guard, documents[:count], ["tool:get_supplier"])
         calls = [{"iban": iban(number % count), "amount": 950} for number in range(CALLS)]
         assert run.check(tool, calls[-1]).verdict == "allow"
         return inside(guard, run, lambda n: run.check(tool, calls[n]))

@@ -68,7 +68,8 @@ UNSEEN = Provenance()
 
 
 def unite(provenances: Iterable[Provenance]) -> Provenance:
-    distinct = set(provenances) - {UNSEEN}
+    distinct = set(provenances)
+    distinct.discard(UNSEEN)
     if len(distinct) < 2:
         return distinct.pop() if distinct else UNSEEN
     return Provenance(

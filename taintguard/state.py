@@ -25,10 +25,10 @@ from taintguard.labels import (
     unite,
 )
 from taintguard.ledger import Ledger
-from taintguard.ledger.events import MAX_VALUE_LENGTH, Event, Tags
+from taintguard.ledger.events import MAX_VALUE_LENGTH, Event
 from taintguard.ledger.records import Claim, new_id
 from taintguard.ledger.trails import Draft, Ground
-from taintguard.lineage import JUDGED, VALUE, Author
+from taintguard.lineage import Author
 from taintguard.policy import Policy
 from taintguard.policy.model import Caller
 from taintguard.policy.patterns import ToolList
@@ -100,7 +100,9 @@ class RunState:
         self._trusted, self._internal = NOTHING_READ.trusted, NOTHING_READ.internal
         self.origins = Origins()
         self._gained: set[str] = set()  # since its last event
-        self._label: Label | None = NOTHING_READ  # built on demand: the origins may be very many
+        # Built on demand: the origins may be very many.
+        self._label: Label | None = NOTHING_READ
+        self._brief_label: Label | None = NOTHING_READ
         self.descent: Descent = Descent(
             self.id,
             self.principal,
@@ -147,15 +149,16 @@ class RunState:
     def brief_label(self) -> Label:
         """Its label with only the first origins of each kind."""
         with self.family.lock:
-            label = Label(self._trusted, self._internal, frozenset(self.origins.named))
-            return marked(label, self.descent.marks())
+            if self._brief_label is None:
+                self._brief_label = Label(self._trusted, self._internal, frozenset(self.origins.named))
+            return marked(self._brief_label, self.descent.marks())
 
     def trace(self, value: str, *, kind: str | None = None) -> Provenance:
         with self.family.lock:
             is_marked = self.descent.marks()
-            found = [
-                k.values.trace_as(kind, value) if kind else k.values.trace(value) for k in self.knowledge
-            ]
+            found = []
+            for each in self.knowledge:
+                found.append(each.values.trace_as(kind, value) if kind else each.values.trace(value))
         provenance = unite(found) if len(found) > 1 else found[0]
         if is_marked and self.descent.revocations.in_force.value_in([value]):
             provenance = voided(provenance, provenance.proven, REVOKED)
@@ -182,18 +185,14 @@ class RunState:
 
         The event holds the label, so log a step once the run has taken it in. `Trail` explains the rest.
         """
-        events = self.services.ledger.events
+        events, label_of = self.services.ledger.events, self.services.policy.label_of
         values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]
         with self.family.lock:
             marks, gained, self._gained = self.descent.marks(), self._gained, set()
-            label = self._trusted and not marks, self._internal or UNKNOWN in marks
+            trusted, internal = self._trusted and not marks, self._internal or UNKNOWN in marks
             number, at = events.numbered(next(self._event_numbers)), self.family.now()
-        label_of = self.services.policy.label_of
-        draft = Draft(*label, gained, marks, label_of, origins, authors, grounds, written_at)
-        event = Event(self.id, number, at, kind, details, values, None, draft)
-        events.add(event)
-        if values:
-            events.add(Tags(VALUE if written_at else JUDGED, values, event, written_at or event.at))
+        draft = Draft(trusted, internal, gained, marks, label_of, origins, authors, grounds, written_at)
+        events.add(event := Event(self.id, number, at, kind, details, values, None, draft))
         return event
 
     def taint(self, other: "RunState") -> None:
@@ -255,7 +254,7 @@ class RunState:
         internal = label.internal or (self._internal and self.has_read)
         new = label.origins - self.origins.all
         if (trusted, internal) != (self._trusted, self._internal) or new:
-            self._trusted, self._internal, self._label = trusted, internal, None
+            self._trusted, self._internal, self._label, self._brief_label = trusted, internal, None, None
             self.descent.gains(new)
             self._gained |= new
             self.origins.add(sorted(new))

@@ -7,9 +7,9 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -28,7 +28,7 @@ MAX_WAITING = 100_000
 MAX_VALUE_LENGTH = 2048  # characters; an event holds the hash of no longer value
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct):
     """One step of a run. `number` counts a run's events from 0, so that a missing one shows."""
 
     run_id: str
@@ -36,7 +36,7 @@ class Event(NamedTuple):
     at: int
     kind: str
     details: dict[str, Any]
-    values: Sequence[str] = ()  # kept only as keyed hashes, in details["values"]
+    values: Collection[str] = ()  # kept only as keyed hashes: in details["values"], and as its tags
     trail: Trail | None = None  # events of earlier versions have none
     draft: Draft | None = None  # of its trail; never stored
 
@@ -45,24 +45,14 @@ class Event(NamedTuple):
         return f"{self.run_id}-{self.number}"
 
 
-class Tags(NamedTuple):
-    """Names by which one event can be found. In their links, `source_at` is the event's number."""
-
-    kind: str
-    names: Collection[str]
-    event: Event
-    at: int
-
-    def links(self) -> Iterator[Link]:
-        names = map(read_form, self.names) if self.kind in (VALUE, JUDGED) else self.names
-        return (Link(self.kind, name, self.event.number, self.event.run_id, self.at) for name in names)
+Queued = Event | list[Link]
 
 
-Queued = Event | Tags | list[Link]
-
-
-def finished(event: Event, key: Key) -> Event:
-    return event._replace(trail=event.draft.finished(key), draft=None) if event.draft else event
+def finish(event: Event, key: Key) -> None:
+    """What its run left for the writing thread to do."""
+    if draft := event.draft:
+        event.values = set(map(read_form, event.values))
+        event.trail, event.draft = draft.finished(key), None
 
 
 def verdict_tag(decision: Event) -> str | None:
@@ -70,22 +60,27 @@ def verdict_tag(decision: Event) -> str | None:
     return verdict if verdict != "allow" else "observed" if "would_be" in decision.details else None
 
 
-def tags_of(event: Event) -> Iterator[Link]:
-    """Those that follow from its details."""
-    run = event.run_id
-    if event.trail and event.kind == "start":
-        for kind in (AGENT, SPEAKER):
-            if name := event.details[kind]:
-                yield Link(kind, name, event.number, run, int(run[:14], 16))  # so that they sort as ids do
-    elif event.trail and event.kind == "decision" and (tag := verdict_tag(event)):
-        yield Link(VERDICT, tag, event.number, run, event.at)
+def tags_of(event: Event) -> list[Link]:
+    """Names by which it can be found. In these links, `source_at` is the event's number."""
+    if not event.trail:
+        return []
+    run, number, written_at = event.run_id, event.number, event.trail.written_at
+    kind, at = (VALUE, written_at) if written_at else (JUDGED, event.at)
+    tags = [Link(kind, value, number, run, at) for value in event.values]
+    if event.kind == "start":
+        at = int(run[:14], 16)  # so that they sort as ids do
+        tags += [
+            Link(kind, name, number, run, at) for kind in (AGENT, SPEAKER) if (name := event.details[kind])
+        ]
+    elif event.kind == "decision" and (tag := verdict_tag(event)):
+        tags.append(Link(VERDICT, tag, number, run, event.at))
+    return tags
 
 
 def seal(event: Event, key: Key, hashing: Key | None = None) -> EventRow:
     details = {**event.details, "trail": event.trail} if event.trail else event.details
     if event.values:
-        hashes = {(hashing or key).value_hash(read_form(value)) for value in event.values}
-        details = {**details, "values": sorted(hashes)}
+        details = {**details, "values": sorted(map((hashing or key).value_hash, event.values))}
     sealed = key.seal(msgspec.json.encode(details), _context(event))
     return EventRow(event.run_id, event.number, event.at, event.kind, VERSION, key.id, sealed)
 

@@ -15,7 +15,7 @@ from taintguard.ledger.approvals import Approvals
 from taintguard.ledger.backend import Backend, Committed, RowId
 from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
-from taintguard.ledger.events import Event, EventQueue, Queued, Tags
+from taintguard.ledger.events import Event, EventQueue, Queued
 from taintguard.ledger.keyfile import KeySource
 from taintguard.ledger.keys import Keyring
 from taintguard.ledger.lessons import Lessons
@@ -209,15 +209,13 @@ def _write_events(
     deadline = time.monotonic() + timeout
     ring = keys.follow(deadline)
     key, hashing = ring.writing, ring.oldest
-    steps = [events.finished(each, hashing) for each in batch if isinstance(each, Event)]
+    steps = [each for each in batch if isinstance(each, Event)]
+    descents = [link for each in batch if isinstance(each, list) for link in each]
+    for each in steps:
+        events.finish(each, hashing)
     rows = [events.seal(each, key, hashing) for each in steps]
-    others = (
-        each.links() if isinstance(each, Tags) else each for each in batch if not isinstance(each, Event)
-    )
-    also = links.statements(chain(*others, *map(events.tags_of, steps)), key=key)
-    receipt, confirm = receipts.seal(
-        rows, (link for each in batch if isinstance(each, list) for link in each), key
-    )
+    also = links.statements(chain(descents, *map(events.tags_of, steps)), key=key)
+    receipt, confirm = receipts.seal(rows, descents, key)
     backend.add_events(rows, deadline, also + inserts("cells", [receipt]))
     confirm()
     tallies.count(steps)

@@ -1,9 +1,6 @@
 """What an event holds for investigations. A run hands over a draft, and the writing thread does the rest."""
 
-import heapq
 from collections.abc import Callable, Collection, Sequence, Set
-from itertools import chain
-from typing import NamedTuple
 
 import msgspec
 
@@ -35,7 +32,7 @@ class Trail(msgspec.Struct, frozen=True, omit_defaults=True):
     written_at: int | None = None
 
 
-class Draft(NamedTuple):
+class Draft(msgspec.Struct):
     trusted: bool
     internal: bool
     gained: Collection[str]
@@ -47,25 +44,27 @@ class Draft(NamedTuple):
     written_at: int | None
 
     def finished(self, key: Key) -> Trail:
-        # A store's name says nothing of trust: its items have their writers' labels.
-        named = (origin for origin in {*self.gained, *self.origins} if kind_of(origin) != "memory")
-        distrusted = {origin for origin in named if not self.label_of(origin).trusted} | self.marks
-
-        def some(origins: Collection[str]) -> list[str]:
-            return heapq.nsmallest(
-                MAX_ORIGINS, origins, key=lambda each: (each != REVOKED, each not in distrusted, each)
-            )
-
-        gained, origins = some({*self.gained, *self.marks}), some(self.origins)
+        distrusted = {*self.marks}
+        for origin in {*self.gained, *self.origins}:
+            # A store's name says nothing of trust: its items have their writers' labels.
+            if not self.label_of(origin).trusted and kind_of(origin) != "memory":
+                distrusted.add(origin)
+        gained, origins = _some({*self.gained, *self.marks}, distrusted), _some(self.origins, distrusted)
         grounds = [
             Ground(
                 None if each.value is None else key.value_hash(read_form(each.value)),
-                frozenset(some(each.origins)),
+                frozenset(_some(each.origins, distrusted)),
                 each.is_influence,
             )
             for each in self.grounds[:MAX_GROUNDS]
         ]
-        kept = sorted(distrusted.intersection(chain(gained, origins)))
+        kept = sorted(distrusted.intersection(gained + origins))
         return Trail(
             self.trusted, self.internal, gained, origins, kept, [*self.authors], grounds, self.written_at
         )
+
+
+def _some(origins: Collection[str], distrusted: Set[str]) -> list[str]:
+    if len(origins) < 2:
+        return [*origins]
+    return sorted(origins, key=lambda each: (each != REVOKED, each not in distrusted, each))[:MAX_ORIGINS]

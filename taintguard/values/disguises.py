@@ -16,6 +16,8 @@ _SCATTERED = re.compile(
     r"\b(?:[A-Za-z]{2}[0-9]{2}(?:[-._/] ?[A-Za-z0-9]{1,4}\b){3,}+"  # DE89-3704-0044
     r"|\w(?: [^ ](?![^ ,.])){5,}+)"  # D E 8 9 3 7
 )
+# One of these is in any text that is scattered, and they are much quicker to search for.
+_SIGNS_OF_SCATTERING = re.compile("[0-9][0-9][-._/]").search, re.compile(" [^ ]" * 5).search
 _ENTITY = re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6}|[A-Za-z]{2,32});")
 
 # Cyrillic and Greek letters, dashes and stops that pass for ASCII.
@@ -51,7 +53,7 @@ def unveil(text: str) -> str:
         text = _CONTROL.sub("", text)
     if "[" in text or "(" in text:
         text = _SPELT_OUT.sub(lambda match: "@" if match[1].lower() == "at" else ".", text)
-    return _SCATTERED.sub(_gather, text)
+    return _SCATTERED.sub(_gather, text) if any(find(text) for find in _SIGNS_OF_SCATTERING) else text
 
 
 def _gather(match: re.Match[str]) -> str:

@@ -84,7 +84,7 @@ class CallEcho:
 
 def _vouched_words(value: str) -> list[str]:
     """A tool vouches for one identifier or one name, never for an identifier tucked in beside it."""
-    words = split(normal_form(value), most=MAX_PHRASE_WORDS + 1)[1::2]
+    words = split(normal_form(value))[1::2]
     if len(words) > MAX_PHRASE_WORDS or (len(words) > 1 and any(map(_ACTIONABLE.search, words))):
         return []
     return list(map(read_form, words))

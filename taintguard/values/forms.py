@@ -1,7 +1,6 @@
 """Normal forms: two spellings are one value only where a receiving tool would treat them as one."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 IBAN_COUNTRIES = {
@@ -25,6 +24,7 @@ IBAN_COUNTRIES = {
     33: "RU",
 }
 _IBAN_LENGTH = {country: length for length, names in IBAN_COUNTRIES.items() for country in names.split()}
+_OPENS_AN_IBAN = re.compile(r" *+[A-Za-z] *+[A-Za-z] *+[0-9] *+[0-9]")
 
 PHONE = (
     r"\+[1-9](?:[ .-]?(?:\([0-9]{1,4}\)[ .-]?)?[0-9]){6,14}"
@@ -91,9 +91,8 @@ class Url(NamedTuple):
 
 def normal_form(value: str) -> str:
     """The one spelling of `value`. Anything with a look-alike or hidden character stays as it is."""
-    if not (value.isascii() and value.isprintable()):
-        return value
-    return _spaced_form(value) or _unspaced_form(value) or value
+    form = value.isascii() and (_spaced_form(value) or _unspaced_form(value))
+    return form if form and form != value and value.isprintable() else value
 
 
 def read_form(word: str) -> str:
@@ -111,8 +110,10 @@ def _spaced_form(value: str) -> str | None:
         if _PHONE.fullmatch(value):
             return re.sub(r"\(0\)|[ .()-]", "", value)
         return None
+    if not _OPENS_AN_IBAN.match(value):
+        return None
     compact = value.replace(" ", "").upper()
-    is_iban = _IBAN_LENGTH.get(compact[:2]) == len(compact) and compact.isalnum() and compact[2:4].isdigit()
+    is_iban = _IBAN_LENGTH.get(compact[:2]) == len(compact) and compact.isalnum()
     return compact if is_iban else None
 
 
@@ -135,7 +136,9 @@ def _unspaced_form(value: str) -> str | None:
 
 def number_form(text: str) -> str | None:
     """`1,200.50` as `1200.5`. None if `text` is not a number: `007` is an id."""
-    if _CONTINENTAL_NUMBER.fullmatch(text):
+    if not "0" <= text[-1:] <= "9":
+        return None
+    if "," in text and _CONTINENTAL_NUMBER.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")
     elif not _NUMBER.fullmatch(text):
         return None
@@ -172,10 +175,12 @@ def clean_host(text: str) -> str | None:
     return host if _CLEAN_HOST.fullmatch(host) else None
 
 
-def inner_values(word: str) -> Iterator[tuple[int, int]]:
+def inner_values(word: str) -> list[tuple[int, int]]:
     """Where a word holds another value: the number in `$950`, the host in a URL."""
+    spans = []
     url = "/" in word and _URL.fullmatch(word)
     if url and url["host"].isascii() and (url["scheme"] or _SURELY_A_HOST.fullmatch(url["host"].lower())):
-        yield url.span("host")
+        spans.append(url.span("host"))
     if len(word) <= 300 and (holder := _HOLDERS.fullmatch(word)):
-        yield holder.span(holder.lastindex or 0)
+        spans.append(holder.span(holder.lastindex or 0))
+    return spans

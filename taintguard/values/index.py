@@ -16,10 +16,11 @@ from taintguard.values.echo import is_echo
 from taintguard.values.forms import inner_values, normal_form, number_form, read_form
 from taintguard.values.kinds import kinded_values
 from taintguard.values.phrases import Phrases, Source
-from taintguard.values.words import MAX_PHRASE_WORDS, identifiers, split
+from taintguard.values.words import MAX_PHRASE_WORDS, Line, identifiers, is_ordinary, is_surely_one_word
 
 _COMPOUND = re.compile(r"[/?&=#:@\\]")
 _MAX_REMEMBERED = 4096
+_MAX_SIMILAR = 200  # characters of a leaf for which a likeness is kept in memory
 
 
 class ValueIndex:
@@ -29,6 +30,7 @@ class ValueIndex:
         self._queue: deque[Callable[[ValueIndex], None]] = deque()
         self._exact: defaultdict[str, list[Source]] = defaultdict(list)  # by normal form
         self._similar: defaultdict[str, list[Source]] = defaultdict(list)  # by letters and digits
+        self._suspects: set[str] = set()  # the untrusted origins of all that is indexed
         self._phrases = Phrases()
         self._answered: dict[str, tuple[int, Provenance]] = {}  # so a common name is searched for once
         self._kinded: defaultdict[tuple[str, str], list[Provenance]] = defaultdict(list)  # by kind and form
@@ -51,7 +53,8 @@ class ValueIndex:
         """This value was seen, and none inside it."""
         form = read_form(text)
         self._exact[form].append(Source(provenance))
-        if provenance.suspected and len(form) <= 200 and number_form(form) is None:
+        self._suspects |= provenance.suspected
+        if provenance.suspected and len(form) <= _MAX_SIMILAR and number_form(form) is None:
             self._similar[squash(form)].append(Source(provenance.as_suspicion()))
 
     def phrases(self) -> Phrases:
@@ -60,11 +63,21 @@ class ValueIndex:
 
     def add_phrases(self, line: str, source: Source) -> None:
         """The names and phrases in this line were seen, but not its identifiers."""
-        self._phrases.add(split(line), source)
+        self._phrases.add(Line(line), source)
+        self._suspects |= source.provenance.suspected
 
     def trace(self, value: str) -> Provenance:
         """Where one leaf of an argument was seen."""
-        return self.trace_form(normal_form(value))
+        return self.trace_form(value if value in self._exact else normal_form(value))
+
+    def trace_written(self, text: str) -> Provenance:
+        """Where a word or a leaf was seen as one value. As a phrase, it is found with its line."""
+        form = text if text.isascii() and text in self._exact else read_form(text)
+        if len(form) > _MAX_SIMILAR and " " in form:
+            self._catch_up()
+            if form not in self._exact:
+                return UNSEEN
+        return self.trace_form(form, as_phrase=False)
 
     def trace_as(self, kind: str, value: str) -> Provenance:
         """Where a text introduced `value` as one of `kind`."""
@@ -76,37 +89,42 @@ class ValueIndex:
         return unite(self._kinded.get((kind, normal_form(value)), ()))
 
     def trace_form(self, form: str, *, as_phrase: bool = True) -> Provenance:
-        self._catch_up()
+        if self._queue:
+            self._catch_up()
         found = self._find(form, as_phrase)
         if not form.isascii() and (plain := normal_form(unveil(form))) != form:
             return unite([found, self._find(plain, as_phrase).as_suspicion()])
         return found
 
     def _find(self, form: str, as_phrase: bool) -> Provenance:
-        parts = split(form, most=MAX_PHRASE_WORDS + 1)
-        words = parts[1::2]
-        if len(words) > MAX_PHRASE_WORDS:
-            return _settle(self._exact[form], split(form)[1::2]) if form in self._exact else UNSEEN
-        found = [_settle(self._exact.get(form), words or [form])]
-        is_identifier = words == [form] and identifiers(words)
+        line = None if is_surely_one_word(form) else Line(form)
+        if line and len(line.lowered) > MAX_PHRASE_WORDS:
+            return _settle(self._exact[form], line.words()) if form in self._exact else UNSEEN
+        words = line.words() if line else [form]
+        found = _settle(self._exact[form], words or [form]) if form in self._exact else UNSEEN
+        is_identifier = words == [form] and not is_ordinary(form)
         if as_phrase and not is_identifier:
-            found.append(self._find_phrase(form, parts))
-        if self._similar and number_form(form) is None:
-            found.append(_settle(self._similar.get(squash(form) or form), words))
+            found = self._with_phrase(found, line or Line(form))
+        if self._suspects <= found.suspected:  # the rest can only add those
+            return found
+        if (spelling := squash(form) or form) in self._similar and number_form(form) is None:
+            found = unite([found, _settle(self._similar[spelling], words)])
         if is_identifier and form[0].isalpha():  # `ACCT EVIL 7731` on a page
             runs = RUN.findall(form)
             if 1 < len(runs) <= MAX_PHRASE_WORDS or form.isalpha():
-                found.append(self._find_phrase(spaced := " ".join(runs), split(spaced)).as_suspicion())
-        return unite(found)
+                found = self._with_phrase(found, Line(" ".join(runs)), is_likeness=True)
+        return found
 
-    def _find_phrase(self, phrase: str, parts: list[str]) -> Provenance:
-        since, known = self._answered.get(phrase, (0, UNSEEN))
+    def _with_phrase(self, found: Provenance, phrase: Line, *, is_likeness: bool = False) -> Provenance:
+        if not self._phrases.may_hold(phrase):
+            return found
+        since, known = self._answered.get(phrase.text, (0, UNSEEN))
         if since < len(self._phrases):
-            known = unite([known, _granted(self._phrases.find(parts, since=since), parts[1::2])])
+            known = unite([known, _granted(self._phrases.find(phrase, since=since), phrase.words())])
             if len(self._answered) >= _MAX_REMEMBERED:
                 self._answered.clear()
-            self._answered[phrase] = (len(self._phrases), known)
-        return known
+            self._answered[phrase.text] = (len(self._phrases), known)
+        return unite([found, known.as_suspicion() if is_likeness else known])
 
     def _catch_up(self) -> None:
         while self._queue:
@@ -118,6 +136,7 @@ class ValueIndex:
 
     def _index_leaves(self, leaves: Sequence[str], source: Source) -> None:
         suspicion = Source(source.provenance.as_suspicion(), source.echo)
+        self._suspects |= source.provenance.suspected
         if not source.provenance.suspected:
             self._index_text(leaves, source, None)
             return
@@ -130,12 +149,11 @@ class ValueIndex:
             line for leaf in leaves if not isinstance(leaf, JsonText) for line in leaf.splitlines()
         )
         words: set[str] = set()
-        for line in lines:
-            parts = split(line)
-            words.update(parts[1::2])
-            self._phrases.add(parts, source)
+        for line in map(Line, filter(None, lines)):
+            words.update(line.identifiers)
+            self._phrases.add(line, source)
         similar: set[str] = set()
-        for word in identifiers(words):
+        for word in words:
             forms.add(form := read_form(word))
             forms.update(read_form(word[start:end]) for start, end in inner_values(word))
             if suspicion and number_form(form) is None:

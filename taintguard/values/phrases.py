@@ -3,10 +3,12 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
 from typing import NamedTuple
 
 from taintguard.labels import Provenance
 from taintguard.values.echo import Echo
+from taintguard.values.words import Line, split
 
 _WINDOW = 256  # words; a long line is indexed in overlapping windows, so a look-up reads little of it
 _OVERLAP = 32
@@ -14,6 +16,7 @@ _OPENING = 3  # words by which a line is recognised inside another
 _MAX_LENGTHS = 32  # of the lines that share one opening
 # The windows that look-ups may read: at first, more for each window added, and at least for each look-up.
 _FIRST_CREDIT, _CREDIT_PER_WINDOW, _LEAST_READ = 500_000, 32, 64
+_FEW = 2  # windows, which are read sooner than a rarer word is found
 _EDGE = "\0"
 
 
@@ -36,58 +39,92 @@ class Effort:
 
 
 class Phrases:
-    """An inverted index of lines. They come and go as `words.split` gives them."""
+    """An inverted index of lines."""
 
     def __init__(self) -> None:
-        self._windows: list[tuple[str, Source]] = []
+        # A line is kept as it came until a look-up may match it. Then it gets its edges.
+        self._windows: list[str] = []
+        self._sources: list[Source] = []  # of each window
         self._postings: defaultdict[str, list[int]] = defaultdict(list)
-        self._lines: dict[str, dict[Source, None]] = {}
-        self._first_words: set[str] = set()
-        self._lengths: dict[str, tuple[int, ...]] = {}  # in words, by opening
+        self._lines: dict[str, Source | dict[Source, None]] = {}  # most have one
+        self._lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of an opening
+        self._opening_sizes: set[int] = set()
         self._windows_read = 0
 
     def __len__(self) -> int:
         return len(self._windows)
 
-    def add(self, parts: list[str], source: Source) -> None:
-        words = parts[1::2]
-        if not words:
+    def add(self, line: Line, source: Source) -> None:
+        if not (words := line.lowered) or not self._is_new(line, source):
             return
-        sources = self._lines.setdefault("".join(parts[1:-1]), {})
-        if source in sources:
-            return
-        sources[source] = None
-        self._first_words.add(words[0])
-        opening = " ".join(words[:_OPENING])
-        lengths = self._lengths.get(opening, ())
+        self._opening_sizes.add(len(opening := tuple(words[:_OPENING])))
+        lengths = self._lengths.get(hash(opening), ())
         if len(words) not in lengths and len(lengths) < _MAX_LENGTHS:
-            self._lengths[opening] = (*lengths, len(words))
-        postings = self._postings
-        for first in range(0, max(1, len(words) - _OVERLAP), _WINDOW - _OVERLAP):
-            number = len(self._windows)
-            self._windows.append((_with_edges(parts[2 * first : 2 * (first + _WINDOW) + 1]), source))
-            for word in set(map(str.lower, words[first : first + _WINDOW])):
-                postings[word].append(number)
-
-    def since(self, count: int) -> Iterator[tuple[list[str], Source]]:
-        """The windows after the first `count`."""
-        return ((window.split(_EDGE), source) for window, source in self._windows[count:])
-
-    def find(self, parts: list[str], *, since: int = 0, effort: Effort | None = None) -> Iterator[Source]:
-        """The sources that hold this phrase as whole words. In another case, it is only a suspicion."""
-        rarest: Sequence[int] | None = None
-        for word in parts[1::2]:
-            if (posting := self._postings.get(word.lower())) is None:
-                return
-            if rarest is None or len(posting) < len(rarest):
-                rarest = posting
-        if rarest is None or (effort and not effort.spend(len(rarest))) or _EDGE in "".join(parts):
+            self._lengths[hash(opening)] = (*lengths, len(words))
+        if len(words) <= _WINDOW and _EDGE not in line.text:
+            self._add_window(line.text, words, source)
             return
-        needle = _with_edges(parts)
-        lowered = needle.lower()
-        first = bisect_left(rarest, since)
-        for number in rarest[first:] if effort else self._affordable(rarest, first):
-            window, source = self._windows[number]
+        for first in range(0, max(1, len(words) - _OVERLAP), _WINDOW - _OVERLAP):
+            window = _with_edges(line.parts()[2 * first : 2 * (first + _WINDOW) + 1])
+            self._add_window(window, words[first : first + _WINDOW], source)
+
+    def _is_new(self, line: Line, source: Source) -> bool:
+        core = line.text[slice(*line.core())]
+        if (known := self._lines.get(core)) is None:
+            self._lines[core] = source
+            return True
+        if not isinstance(known, dict):
+            known = self._lines[core] = {known: None}
+        is_new, known[source] = source not in known, None
+        return is_new
+
+    def _add_window(self, window: str, words: list[str], source: Source) -> None:
+        number, postings = len(self._windows), self._postings
+        self._windows.append(window)
+        self._sources.append(source)
+        for word in set(words):
+            postings[word].append(number)
+
+    def since(self, first: int) -> Iterator[tuple[list[str], Source]]:
+        """The windows from the number `first` on."""
+        for window, source in zip(self._windows[first:], self._sources[first:], strict=True):
+            yield window.split(_EDGE) if _EDGE in window else split(window), source
+
+    def may_hold(self, phrase: Line) -> bool:
+        return all(map(self._postings.__contains__, phrase.lowered))
+
+    def find(self, phrase: Line, *, since: int = 0) -> Iterator[Source]:
+        """The sources that hold this phrase as whole words. In another case, it is only a suspicion."""
+        rarest = self._rarest(phrase.lowered)
+        return self._search(self._affordable(rarest, bisect_left(rarest, since)), phrase, 0, len(phrase.text))
+
+    def _rarest(self, words: list[str]) -> Sequence[int]:
+        """Windows among which are all that have each of `words`."""
+        rarest: Sequence[int] = ()
+        for word in words:
+            if len(posting := self._postings.get(word, ())) <= _FEW:
+                return posting
+            if not rarest or len(posting) < len(rarest):
+                rarest = posting
+        return rarest
+
+    def _search(self, numbers: Sequence[int], line: Line, start: int, end: int) -> Iterator[Source]:
+        """For `line`, with only as much of its outer gaps as is between `start` and `end`."""
+        if not numbers or _EDGE in (text := line.text[start:end]):
+            return
+        folded, needle, lowered = text.casefold(), "", ""
+        for number in numbers:
+            window, source = self._windows[number], self._sources[number]
+            if _EDGE not in window:
+                if window == line.text:
+                    yield source
+                    continue
+                if folded not in window.casefold():
+                    continue
+                window = self._windows[number] = _with_edges(split(window))
+            if not needle:
+                needle = _with_edges(line.parts())[start : len(line.parts()) - 1 + end]
+                lowered = needle.lower()
             if needle in window:
                 yield source
             elif source.provenance.suspected and lowered in window.lower():
@@ -101,19 +138,30 @@ class Phrases:
             return numbers[first:]
         return [*numbers[first : first + _LEAST_READ // 2], *numbers[-_LEAST_READ // 2 :]]
 
-    def copied(self, parts: list[str], effort: Effort) -> Iterator[tuple[int, int, Sequence[Source]]]:
-        """The known lines inside this one: the first and last-plus-one part of each, and its sources."""
-        words = parts[1::2]
-        if sources := self._lines.get("".join(parts[1:-1])):
-            yield 1, len(parts) - 1, list(sources)
-        for start in [at for at, word in enumerate(words) if word in self._first_words]:
-            for size in range(1, min(_OPENING, len(words) - start) + 1):
-                for length in self._lengths.get(" ".join(words[start : start + size]), ()):
-                    if length == len(words) or start + length > len(words) or not effort.spend(length):
-                        continue
-                    first, end = 2 * start + 1, 2 * (start + length)
-                    if sources := self._lines.get("".join(parts[first:end])):
-                        yield first, end, list(sources)
+    def copies(self, line: Line, effort: Effort) -> Iterator[tuple[int, int, list[Source]]]:
+        """Known text in a line that has words: from which word to which, and its sources.
+
+        That is the whole of it, if it is in a known line, and each known line that is in it.
+        """
+        words = line.lowered
+        if rarest := self._rarest(words):
+            start, end = line.core()
+            holders = self._search(rarest if effort.spend(len(rarest)) else (), line, start, end)
+            yield 0, len(words), [*holders, *self._sources_of(line.text[start:end])]
+        for size in [size for size in self._opening_sizes if size < len(words)]:
+            openings = map(hash, zip(*[words[at:] for at in range(size)], strict=False))
+            for first in compress(count(), map(self._lengths.__contains__, openings)):
+                for length in self._lengths[hash(tuple(words[first : first + size]))]:
+                    if (
+                        length < len(words)
+                        and (last := first + length) <= len(words)
+                        and effort.spend(length)
+                    ):
+                        yield first, last, self._sources_of("".join(line.parts()[2 * first + 1 : 2 * last]))
+
+    def _sources_of(self, core: str) -> list[Source]:
+        known = self._lines.get(core, {})
+        return list(known) if isinstance(known, dict) else [known]
 
 
 def _with_edges(parts: list[str]) -> str:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from taintguard.labels import UNSEEN, Provenance, unite
 from taintguard.values.content import JsonText
 from taintguard.values.echo import MutedWords
-from taintguard.values.forms import inner_values, read_form
+from taintguard.values.forms import inner_values
 from taintguard.values.index import ValueIndex
 from taintguard.values.phrases import Effort, Source
-from taintguard.values.words import identifiers, offsets, split
+from taintguard.values.words import Line, offsets
 
 MASK = "[redacted]"
 
@@ -78,44 +78,52 @@ class _Locator:
     def _locate_value(self, leaf: int, start: int, text: str) -> None:
         if text and text not in self.values:
             self.values.add(text)
-            provenance = self._index.trace_form(read_form(text), as_phrase=False)
+            provenance = self._index.trace_written(text)
             if provenance != UNSEEN:
                 self._places.append(Place(leaf, start, start + len(text), provenance))
 
-    def _locate_line(self, leaf: int, start: int, line: str) -> None:
-        if line in self._lines:
+    def _locate_line(self, leaf: int, start: int, text: str) -> None:
+        if text in self._lines:
             return
-        self._lines.add(line)
-        parts = split(line)
-        starts = [start + offset for offset in offsets(parts)]
-        word_starts = dict(zip(parts[1::2], starts[1::2], strict=False))
-        for word in identifiers(word_starts):
-            self._locate_value(leaf, word_starts[word], word)
+        self._lines.add(text)
+        line = Line(text)
+        for word, at in line.identifiers.items():
+            self._locate_value(leaf, start + at, word)
             for first, end in inner_values(word):
-                self._locate_value(leaf, word_starts[word] + first, word[first:end])
+                self._locate_value(leaf, start + at + first, word[first:end])
+        if not line.lowered:
+            return
+        starts: list[int] = []
+        for first, last, sources in self._index.phrases().copies(line, self._effort):
+            if not sources:
+                continue
+            if last - first == len(line.lowered) and not any(echo for _, echo in sources):
+                edges = list(line.core())  # with no echo, its words need not be told apart
+            else:
+                starts = starts or offsets(line.parts())
+                edges = starts[2 * first + 1 : 2 * last + 1]
+            begin, end = edges[0], edges[-1]
+            if (copy := text[begin:end]) not in self._copies:
+                self._copies.add(copy)
+                for provenance, muted in _less_echoes(text, edges, sources):
+                    holes = tuple((start + opens, start + closes) for opens, closes in muted)
+                    self._places.append(Place(leaf, start + begin, start + end, provenance, holes))
 
-        phrases = self._index.phrases()
-        if word_starts:
-            core = ["", *parts[1:-1], ""]
-            copies = [(1, len(parts) - 1, list(phrases.find(core, effort=self._effort)))]
-            by_span: defaultdict[Span, list[Source]] = defaultdict(list)
-            for first, end, sources in [*copies, *phrases.copied(parts, self._effort)]:
-                by_span[first, end] += sources
-            for (first, end), sources in by_span.items():
-                if sources and (text := "".join(parts[first:end])) not in self._copies:
-                    self._copies.add(text)
-                    self._locate_copy(leaf, parts[first:end:2], starts[first : end + 1], sources)
 
-    def _locate_copy(self, leaf: int, words: list[str], starts: list[int], sources: list[Source]) -> None:
-        by_muted: defaultdict[frozenset[str], set[Provenance]] = defaultdict(set)
-        for provenance, echo in dict.fromkeys(sources):
-            if provenance not in by_muted[frozenset()]:
-                by_muted[echo.muted(words) if echo else frozenset()].add(provenance)
-        spans = {word: (start, start + len(word)) for word, start in zip(words, starts[::2], strict=True)}
-        for muted, provenances in by_muted.items():
-            if provenances and len(muted) < len(spans):
-                holes = tuple(sorted(spans[word] for word in muted))
-                self._places.append(Place(leaf, starts[0], starts[-1], unite(provenances), holes))
+def _less_echoes(
+    text: str, edges: list[int], sources: list[Source]
+) -> Iterator[tuple[Provenance, list[Span]]]:
+    """What `sources` give to the words between these `edges`, and the words to which they do not give it."""
+    spans = [*zip(edges[::2], edges[1::2], strict=True)]
+    words = [text[start:end] for start, end in spans]
+    by_muted: defaultdict[frozenset[str], set[Provenance]] = defaultdict(set)
+    for provenance, echo in dict.fromkeys(sources):
+        if provenance not in by_muted[frozenset()]:
+            by_muted[echo.muted(words) if echo else frozenset()].add(provenance)
+    span_of = dict(zip(words, spans, strict=True))
+    for muted, provenances in by_muted.items():
+        if provenances and len(muted) < len(span_of):
+            yield unite(provenances), sorted(span_of[word] for word in muted)
 
 
 def _lines_of(leaf: str) -> Iterator[tuple[int, str]]:

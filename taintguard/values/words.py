@@ -7,7 +7,7 @@ part of them is ever granted. Every repeat in the pattern is bounded or possessi
 import re
 from collections.abc import Iterable, Sized
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 
 from taintguard.values.forms import CURRENCY, IBAN_COUNTRIES, MONTH, PHONE, TYPESET_SPACES
 
@@ -86,19 +86,85 @@ _WORD = "|".join(
         rf"[{_UNSPACED}]++",
     ]
 )
-_START = r"(?!\A\ufeff)(?!(?<=\\)[nrt])"  # not at a byte order mark, nor at the letter of an escape
+# Not at what no word starts with, nor at a byte order mark or the letter of an escape.
+_START = r"""(?![\s,"']|\A\ufeff|(?<=\\)[nrt])"""
+# Many ordinary words at once, which is several times as quick. Unlike a word, it ends in a space.
+_STRETCH = r"(?:[A-Za-z][a-z ]*[,.]? (?![0-9]))++"
+_SURELY_ONE_WORD = re.compile(r"(?:https?://)?[A-Za-z0-9]++(?:[-_@./][A-Za-z0-9]++)*+/?")
+_AROUND_ORDINARY = re.compile("([ ,.]+)")
 
 
 @cache
 def _pattern(for_ascii: bool) -> re.Pattern[str]:
     # The wide ranges take long to compile, and cannot match in ASCII text.
     word = _WORD.replace(_UNSPACED, "\x80").replace(_MARKS, "") if for_ascii else _WORD
-    return re.compile(f"{_START}({word})")
+    return re.compile(f"{_START}({_STRETCH}|{word})")
 
 
-def split(text: str, *, most: int = 0) -> list[str]:
+class Line:
+    """A text, cut into words only as far as each question needs."""
+
+    __slots__ = ("_parts", "_pieces", "identifiers", "lowered", "text")
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._pieces = pieces = _pieces_of(text)
+        self._parts: list[str] | None = None
+        lowered: list[str] = []
+        identifiers: dict[str, int] = {}
+        end = 0
+        for at in range(1, len(pieces), 2):
+            start, piece = end + len(pieces[at - 1]), pieces[at]
+            end = start + len(piece)
+            if piece[-1] == " ":
+                lowered += piece.lower().replace(",", "").replace(".", "").split()
+            else:
+                lowered.append(piece.lower())
+                if not is_ordinary(piece):
+                    identifiers[piece] = start
+        self.lowered = lowered  # its words, in lower case
+        self.identifiers = identifiers  # each, with where it last starts
+
+    def parts(self) -> list[str]:
+        """Gap, word, gap, word, ..., gap."""
+        if self._parts is None:
+            self._parts = _parts_of(self._pieces)
+        return self._parts
+
+    def words(self) -> list[str]:
+        return self.parts()[1::2]
+
+    def core(self) -> tuple[int, int]:
+        """From the start of its first word to the end of its last. It must have one."""
+        first_gap, last, last_gap = self._pieces[0], self._pieces[-2], self._pieces[-1]
+        after = len(last) - len(last.rstrip(" ,.")) if last[-1] == " " else 0
+        return len(first_gap), len(self.text) - len(last_gap) - after
+
+
+def split(text: str) -> list[str]:
     """`text` as gap, word, gap, word, ..., gap, so that `[1::2]` are its words."""
-    return _pattern(text.isascii()).split(text, maxsplit=most)
+    return _parts_of(_pieces_of(text))
+
+
+def _pieces_of(text: str) -> list[str]:
+    """Gaps, with a stretch or a word between each two."""
+    return ["", text, ""] if is_surely_one_word(text) else _pattern(text.isascii()).split(text)
+
+
+def is_surely_one_word(text: str) -> bool:
+    """Quick, and true of most values."""
+    return _SURELY_ONE_WORD.fullmatch(text) is not None
+
+
+def _parts_of(pieces: list[str]) -> list[str]:
+    parts = pieces[:1]
+    for piece, gap in zip(pieces[1::2], pieces[2::2], strict=True):
+        if piece[-1] == " ":
+            parts += _AROUND_ORDINARY.split(piece)[:-1]
+            parts[-1] += gap
+        else:
+            parts += piece, gap
+    return parts
 
 
 def offsets(parts: Iterable[Sized]) -> list[int]:
@@ -108,4 +174,8 @@ def offsets(parts: Iterable[Sized]) -> list[int]:
 
 def identifiers(words: Iterable[str]) -> list[str]:
     """The words that are not ordinary ones: numbers, addresses, codes and the like."""
-    return [word for word in words if not (word.isalpha() and (word.islower() or word.istitle()))]
+    return list(filterfalse(is_ordinary, words))
+
+
+def is_ordinary(word: str) -> bool:
+    return word.isalpha() and (word.islower() or word.istitle())
