@@ -5,7 +5,7 @@ import secrets
 import msgspec
 
 from taintguard.errors import report
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, decoder, held_in
 from taintguard.ledger.records import now
 
 LIFETIME = 24 * 3600 * 1_000_000  # microseconds, for a request and then again for its answer
@@ -41,7 +41,7 @@ class Entry(msgspec.Struct, frozen=True):
     answer: bool | None = None
 
 
-_decode = msgspec.json.Decoder(Entry).decode
+_decode = decoder(Entry)
 
 
 class Approvals:
@@ -67,13 +67,13 @@ class Approvals:
 
     def waiting(self, deadline: float) -> list[Entry]:
         """Oldest first."""
-        cells = list(self._cells.all(deadline))
-        if damaged := cells.count(None):
+        entries = [held_in(cell, _decode) for cell in self._cells.all(deadline)]
+        if damaged := entries.count(None):
             report(
                 f"{damaged} queued approvals are forged, damaged or under a missing key, and are left out."
             )
-        entries = (_decode(cell.data) for cell in cells if cell)
-        return sorted((entry for entry in entries if entry.answer is None), key=lambda entry: entry.asked_at)
+        waiting = (entry for entry in entries if entry and entry.answer is None)
+        return sorted(waiting, key=lambda entry: entry.asked_at)
 
     def answer(self, entry: Entry, approved: bool, deadline: float) -> bool:
         """False if that very request no longer waits."""

@@ -1,6 +1,8 @@
 """Format 1 of a cell: a small sealed value that processes change in turn."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -20,17 +22,24 @@ class Cell(NamedTuple):
     expires_at: int | None = None
 
 
+def checked(decode: Callable[[bytes], _Held], data: bytes) -> _Held:
+    """What is soundly sealed and yet makes no sense is a fault of the ledger too."""
+    try:
+        return decode(data)
+    except (*UNREADABLE, ZeroDivisionError):
+        raise LedgerError("a row in the table 'cells' is damaged") from None
+
+
 def decoder(kind: type[_Held]) -> Callable[[bytes], _Held]:
-    """Reads a cell's JSON. What is soundly sealed and yet makes no sense is a fault of the ledger too."""
-    decode = msgspec.json.Decoder(kind).decode
+    """Reads a cell's JSON."""
+    return partial(checked, msgspec.json.Decoder(kind).decode)
 
-    def read(data: bytes) -> _Held:
-        try:
-            return decode(data)
-        except UNREADABLE:
-            raise LedgerError("a row in the table 'cells' is damaged") from None
 
-    return read
+def held_in(cell: Cell | None, decode: Callable[[bytes], _Held]) -> _Held | None:
+    """For `Cells.all`, where one that is damaged must not hide the rest."""
+    with suppress(LedgerError):
+        return decode(cell.data) if cell else None
+    return None
 
 
 class Cells:

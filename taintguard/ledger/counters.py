@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from taintguard.forks import HeldAcrossForks
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, checked
 
 
 class Counter(NamedTuple):
@@ -14,6 +14,7 @@ class Counter(NamedTuple):
 
 
 Amounts = Mapping[Counter, Fraction]
+_UNUSED = Cell(b"0")
 
 
 class Counters(HeldAcrossForks):
@@ -62,4 +63,8 @@ class Counters(HeldAcrossForks):
 
 
 def _amounts(counters: Collection[Counter], cells: Mapping[str, Cell]) -> Amounts:
-    return {each: Fraction(cells[each.name].data.decode() if each.name in cells else 0) for each in counters}
+    return {each: checked(_fraction, cells.get(each.name, _UNUSED).data) for each in counters}
+
+
+def _fraction(data: bytes) -> Fraction:
+    return Fraction(data.decode())

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, decoder
 from taintguard.ledger.records import now
 from taintguard.ledger.runs import KEPT
 
@@ -15,7 +15,7 @@ class Pause(msgspec.Struct, frozen=True):
     principal: str | None = None  # so that it can be erased
 
 
-_decode = msgspec.json.Decoder(Pause).decode
+_decode = decoder(Pause)
 
 
 class Pauses:

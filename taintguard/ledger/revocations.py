@@ -11,7 +11,7 @@ import msgspec
 from taintguard.errors import LedgerError, report
 from taintguard.forks import HeldAcrossForks
 from taintguard.labels import PRINCIPAL, principal_origin
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, decoder, held_in
 from taintguard.ledger.links import Links
 from taintguard.ledger.records import now
 from taintguard.lineage import ALWAYS, ORIGIN, TOMBSTONE, VALUE, Link
@@ -34,7 +34,7 @@ class Revocation(msgspec.Struct, frozen=True, omit_defaults=True):
     undone_at: int | None = None
 
 
-_decode = msgspec.json.Decoder(Revocation).decode
+_decode = decoder(Revocation)
 
 
 class Revocations(HeldAcrossForks):
@@ -89,10 +89,10 @@ class Revocations(HeldAcrossForks):
 
     def read(self, deadline: float) -> tuple[list[Revocation], bool]:
         """Those that open, and whether any does not."""
-        cells = list(self._cells.all(deadline))
-        found = [_decode(cell.data) for cell in cells if cell]
+        held = [held_in(cell, _decode) for cell in self._cells.all(deadline)]
+        found = [each for each in held if each]
         self.seen.update({(each.id, bool(each.undone_at)) for each in found})
-        return found, None in cells
+        return found, len(found) < len(held)
 
     def roots(self, reach: Reach, most: float = float("inf")) -> dict[str, int]:
         """The runs that met its target at first hand, and when. It stops once it has more than `most`."""

@@ -11,7 +11,7 @@ import msgspec
 
 from taintguard.errors import LedgerError
 from taintguard.labels import PRINCIPAL, kind_of
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, decoder, held_in
 from taintguard.ledger.events import Event
 
 HOUR = 3_600_000_000
@@ -30,7 +30,7 @@ class Tally(msgspec.Struct):
     batches: list[str] = []  # the latest that it holds, so that one which is sent again counts once
 
 
-_decode = msgspec.json.Decoder(Tally).decode
+_decode = decoder(Tally)
 
 
 class Tallies:
@@ -88,7 +88,7 @@ class Tallies:
         """From the hour that holds `at`, with None for each of any time that cannot be read."""
         for cell in self._cells.all(self._deadline()):
             if cell is None or (cell.expires_at or 0) - LIFETIME > at - HOUR:
-                yield cell and _decode(cell.data)
+                yield held_in(cell, _decode)
 
 
 def _merged(hour: int, batch: str, counts: Counts, cells: dict[str, Cell]) -> dict[str, Cell]:

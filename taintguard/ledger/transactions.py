@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from taintguard.errors import LedgerError
-from taintguard.ledger.cells import Cell, Cells
+from taintguard.ledger.cells import Cell, Cells, decoder
 
 _Value = TypeVar("_Value")
 _NAMES_PER_READ = 500
@@ -37,7 +37,7 @@ class Transaction:
     def get(self, name: str, kind: type[_Value]) -> _Value | None:
         self.load([name])
         cell = self.written.get(name) or self.seen[name]
-        return msgspec.json.decode(cell.data, type=kind) if cell else None
+        return decoder(kind)(cell.data) if cell else None
 
     def put(self, name: str, value: object, expires_at: int | None = None) -> None:
         self.load([name])
