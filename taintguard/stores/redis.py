@@ -19,6 +19,9 @@ from taintguard.stores.rows import (
     listed,
 )
 
+# An @ after the host means that part of a password would be taken for the host. And the client would take a
+# path that is no number for database 0.
+_URL = re.compile(r"unix://.*|rediss?://[^/?#]*(/\d*/?\s?)?([?#][^@]*)?", re.IGNORECASE | re.DOTALL)
 _PARTS = (b"v:", b"m:", b"c:", b"x:")  # before a key, they name the fields of its `Row`
 # Every step is one script, which first checks the format. It answers with that and the step's result.
 _SCRIPT = f"""local hash, key = KEYS[1], ARGV[1] or ''
@@ -91,9 +94,8 @@ def _client(url: str, timeout: float) -> Any:
         from redis.backoff import NoBackoff
         from redis.retry import Retry
 
-    # An @ after the host means that part of a password would be taken for the host.
     with suppress(ValueError, TypeError):
-        if not re.match(r"redis\w*://[^/?#]*[/?#].*@", url):
+        if _URL.fullmatch(url):
             options = redis.connection.parse_url(url) | {  # type: ignore[no-untyped-call]
                 "decode_responses": False,
                 "encoding": "utf-8",
@@ -105,6 +107,6 @@ def _client(url: str, timeout: float) -> Any:
             pool = redis.BlockingConnectionPool(**waits | options)  # type: ignore[no-untyped-call]
             return redis.Redis.from_pool(pool)
     raise StoreError(
-        "The Redis URL is malformed. Write redis://user:password@host:port/database, "
-        "with any @, /, ?, # or % inside a part percent-encoded."
+        "The Redis URL is malformed. Write redis://user:password@host:port/database, with a number for the "
+        "database, and any @, /, ?, # or % inside a part percent-encoded."
     )

@@ -160,6 +160,29 @@ def test_redis_refuses_damage_and_newer_formats(redis_url):
         assert server.exists("taintguard:store:default")
 
 
+@pytest.mark.parametrize("ending", ["/prod", "/1/2", "/l?protocol=2", "/secret@127.0.0.1/0"])
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_a_misspelt_redis_database_is_not_taken_for_another(redis_url, ending, case):
+    with pytest.raises(StoreError, match="malformed"):
+        RedisStore(case(redis_url) + ending)
+
+
+def test_redis_needs_only_the_documented_rights(redis_url):
+    rights = [f"+{name}" for name in ("eval", "exists", "hget", "hmget", "hgetall", "hset", "hdel", "unlink")]
+    with redis.from_url(redis_url) as server:
+        server.execute_command(
+            "ACL SETUSER few on", f">{(word := noise(20))}", "~taintguard:store:*", *rights
+        )
+        try:
+            with RedisStore(redis_url.replace("//", f"//few:{word}@") + "/0/") as store:
+                store.set("a", "1")
+                assert store.list() == [store.get("a")]
+                store.delete("a")
+                store.clear()
+        finally:
+            server.acl_deluser("few")
+
+
 @pytest.mark.parametrize(("cls", "scheme"), [(RedisStore, "redis"), (PostgresStore, "postgresql")])
 def test_a_server_that_is_down_silent_or_misspelt_shows_no_password(cls, scheme):
     password = noise(20)

@@ -307,6 +307,11 @@ def discarded(client):
     pipe.incr("n").execute()
 
 
+def never_begun(client):
+    with pytest.raises(redis.ResponseError, match="wrong number"):
+        client.pipeline().rpush("k", TEXT).rpush("other").execute()
+
+
 def refused(client):
     client.setbit("k", 0, 1)
     with pytest.raises(redis.ResponseError):
@@ -326,6 +331,7 @@ def refused(client):
         ("list", lambda r: r.linsert("k", "before", "missing", TEXT)),
         ("list", aborted),
         ("list", discarded),
+        ("list", never_begun),
         ("list", refused),
         ("set", lambda r: (r.execute_command("SADD", "k", TEXT), r.sadd("k", TEXT))),
         ("zset", lambda r: r.zadd("k", {TEXT: 1}, xx=True)),
@@ -339,6 +345,49 @@ def test_a_write_that_was_not_made_vouches_for_nothing(notes, bare, seen, kind, 
     bare.delete("k")
     write(bare, TEXT)
     assert seen(lambda: read(notes)).origins_of(GOOD) == {"unknown"}
+
+
+def test_an_async_transaction_that_never_began_vouches_for_nothing(guard, redis_url, notes, bare, seen):
+    async def write():
+        async with guard.memory(redis.asyncio.from_url(redis_url), name="notes") as client:
+            with guard.run(prompt="Hello"), pytest.raises(redis.ResponseError, match="wrong number"):
+                await client.pipeline().set("k", TEXT).rpush("other").execute()
+
+    asyncio.run(write())
+    bare.set("k", TEXT)
+    assert seen(lambda: notes.get("k")).origins_of(GOOD) == {"unknown"}
+
+
+@pytest.mark.parametrize("fault", ["MULTI is refused", "a command fails"])
+def test_a_write_that_ran_in_a_failed_transaction_keeps_its_label(guard, redis_url, notes, bare, seen, fault):
+    seen(lambda: notes.set("k", TEXT))
+    rights = ["+@all", *["-multi", "-exec"] * (fault == "MULTI is refused")]
+    bare.execute_command("ACL SETUSER few reset on nopass ~*", *rights)
+    with redis.from_url(redis_url, username="few", password="any") as client, guard.run() as run:
+        run.observe(TEXT, origin=WEB)
+        pipe = guard.memory(client, name="notes").pipeline().set("k", TEXT).incr("k")
+        try:
+            raise redis.exceptions.ExecAbortError("An earlier one, which is being handled")
+        except redis.ResponseError:
+            with pytest.raises(redis.ResponseError):
+                pipe.execute()
+    bare.acl_deluser("few")
+    assert not seen(lambda: notes.get("k")).label.trusted
+
+
+def test_a_conditional_write_that_the_client_repeats_is_unknown(guard, redis_url, notes, seen):
+    class LosesOneReply(redis.Connection):
+        has_lost = False
+
+        def send_command(self, *args, **options):
+            super().send_command(*args, **options)
+            if args[0] == "SET" and not self.has_lost:
+                self.has_lost = bool(self.read_response())
+                raise redis.ConnectionError
+
+    with redis.from_url(redis_url, connection_class=LosesOneReply, retry=Retry(NoBackoff(), 1)) as client:
+        seen(lambda: guard.memory(client, name="notes").set("k", TEXT, nx=True))
+    assert seen(lambda: notes.get("k")).origins_of(GOOD) == {"unknown"}
 
 
 def test_writes_that_another_run_queued_gain_no_trust(guard, notes, seen):

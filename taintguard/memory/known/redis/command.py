@@ -151,6 +151,17 @@ def _queue_of(call: Call) -> list[_Queued | None]:
     return [call.proxy._self_notes.get(str(id(entry))) for entry in _stack_of(call.store)]
 
 
+def _was_not_queued(error: Exception) -> bool:
+    """If the server will not queue a command, it runs none, and the client raises that command's error."""
+    cause = error.__context__
+    return (
+        isinstance(cause, exceptions.ExecAbortError)
+        and cause.__traceback__ is not None
+        and cause.__traceback__.tb_frame.f_code.co_name == "_execute_transaction"  # not the caller's own
+        and str(error).startswith("Command # ")  # not MULTI's, after which each command runs at once
+    )
+
+
 class _Sent(NamedTuple):
     items: dict[_Item, None]
     commands: list[_Queued | None]
@@ -192,7 +203,8 @@ class Execute(Method):
     def wrote_nothing(self, error: Exception) -> bool:
         # A lost connection raises a WatchError too, with another message, and may have come too late.
         is_aborted = isinstance(error, exceptions.WatchError) and str(error) == "Watched variable changed."
-        return is_aborted or isinstance(error, exceptions.DataError | exceptions.ExecAbortError)
+        is_refused = isinstance(error, exceptions.DataError | exceptions.ExecAbortError)
+        return is_aborted or is_refused or _was_not_queued(error)
 
     def may_quote(self, call: Call, error: Exception, *, is_write: bool) -> bool:
         return quotes(
