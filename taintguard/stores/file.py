@@ -11,7 +11,8 @@ from typing import Any
 
 from taintguard.errors import ContentError, StoreError
 from taintguard.forks import HeldAcrossForks
-from taintguard.stores.files import replace_file, sync_folder
+from taintguard.ledger.files import sync_folder
+from taintguard.stores.files import replace_file
 from taintguard.stores.memory import DictStore
 from taintguard.stores.rows import FORMAT, Row, check_format, checked_key, checked_timeout
 
@@ -54,8 +55,9 @@ class FileStore(DictStore):
         for folder in reversed([folder for folder in path.parents if not folder.exists()]):
             folder.mkdir(mode=0o700, exist_ok=True)
             sync_folder(folder.parent)
-        with self._threads.lock, closing(sqlite3.connect(f"{path}.lock", self._timeout)) as lock:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE")
+        with self._threads.lock, closing(sqlite3.connect(f"{path}.lock", timeout=self._timeout)) as lock:
+            # On a file that it may only read, BEGIN succeeds and locks nothing. A write fails.
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN IMMEDIATE; PRAGMA user_version = 0")
             yield
 
     def _read(self, path: Path) -> dict[str, Row]:

@@ -7,6 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from taintguard.ledger.files import sync_folder
+
 
 def replace_file(path: Path, data: bytes, *, sync: bool = True) -> None:
     """A new file is private, and an old one keeps its permissions. A symlink is replaced, not followed."""
@@ -25,15 +27,6 @@ def replace_file(path: Path, data: bytes, *, sync: bool = True) -> None:
         raise
     if sync:
         sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    if sys.platform != "win32":  # which cannot open a folder
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _keep_access(path: Path, descriptor: int) -> None:

@@ -45,7 +45,12 @@ class _Connection(Connection):
     error = StoreError
     when_busy = "timed out waiting for the note store"
     when_closed = "the note store is closed"
-    set_up = ("PRAGMA synchronous = FULL", *words.SET_UP)
+    set_up = (
+        "PRAGMA synchronous = FULL",
+        "PRAGMA fullfsync = ON",  # for macOS
+        f"PRAGMA journal_size_limit = {2**24}",  # or the WAL keeps the greatest size that it has had
+        *words.SET_UP,
+    )
 
 
 class Database:
