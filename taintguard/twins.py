@@ -1,6 +1,7 @@
 """Async twins of methods that block, and the reverse."""
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -22,7 +23,7 @@ def async_twin(
     @wraps(method, updated=())  # a twin of an abstract method is not abstract
     async def twin(self: _Self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         result: _Result = await asyncio.to_thread(getattr(self, method.__name__), *args, **kwargs)
-        return result
+        return await result if inspect.isawaitable(result) else result  # it may wrap an async store
 
     return twin
 

@@ -25,7 +25,7 @@ from taintguard.policy.document import read_file
 
 _Status = Literal["ok", "warning", "error"]
 _Results = Iterator[tuple[_Status, str, str | None]]
-_OLDEST_SQLITE = (3, 32)  # the first to take 32,766 parameters
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

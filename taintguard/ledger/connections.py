@@ -1,10 +1,12 @@
 """SQLite connections that threads can share and that never cross a fork."""
 
+import operator
 import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from taintguard.errors import GuardError, LedgerError
@@ -29,7 +31,11 @@ class Connection(HeldAcrossForks):
     error: type[GuardError] = LedgerError
     when_busy = "timed out waiting for the ledger"
     when_closed = "the guard is closed"
-    set_up: tuple[str, ...] = ("PRAGMA fullfsync = ON", "PRAGMA secure_delete = ON")  # the first is for macOS
+    set_up: tuple[str, ...] = (
+        "PRAGMA fullfsync = ON",  # for macOS
+        "PRAGMA secure_delete = ON",
+        f"PRAGMA journal_size_limit = {2**24}",  # or the WAL keeps the greatest size that it has had
+    )
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -82,13 +88,19 @@ class Connection(HeldAcrossForks):
         # mode=rw: a ledger that has vanished is a fault, not a reason to start an empty one.
         uri = f"{self._path.as_uri()}?mode=rw"
         database = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
-        deadline = self._deadline
-        database.set_progress_handler(lambda: time.monotonic() > deadline[0], 100_000)
+        # No Python code, in which a signal's handler would run: sqlite3 swallows what that raises.
+        deadlines = iter(partial(self._deadline.__getitem__, 0), None)
+        database.set_progress_handler(
+            map(operator.gt, iter(time.monotonic, None), deadlines).__next__, 100_000
+        )
         self._patience_ms = 0
         return database
 
     def _disconnect(self) -> None:
         if self._database is not None:
+            with suppress(sqlite3.Error):
+                self._database.set_progress_handler(None, 0)
+                self._database.rollback()  # closing would leave that until the last cursor is freed
             self._database.close()
             self._database = None
 

@@ -1,9 +1,7 @@
 """A store that keeps secrets out of another."""
 
-import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from taintguard.memory.known.key_value import Redacted, under_key
@@ -12,18 +10,6 @@ from taintguard.stores.base import Closing
 from taintguard.stores.protocol import MemoryStore
 from taintguard.stores.rows import checked_key, checked_metadata, checked_text
 from taintguard.twins import async_twin
-
-
-def _twin(method: Callable[..., Any]) -> Callable[..., Any]:
-    """The inner store may be async itself."""
-    on_a_thread = async_twin(method)
-
-    @wraps(method)
-    async def twin(*args: Any, **kwargs: Any) -> Any:
-        result = await on_a_thread(*args, **kwargs)
-        return await result if inspect.isawaitable(result) else result
-
-    return twin
 
 
 class RedactingStore(Closing):
@@ -70,13 +56,12 @@ class RedactingStore(Closing):
         """Close the inner store, if it can be."""
         return self._store.close() if hasattr(self._store, "close") else None
 
-    aget = _twin(get)
-    aset = _twin(set)
-    _aset_with_expiry = _twin(_set_with_expiry)
-    alist = _twin(list)
-    adelete = _twin(delete)
-    aclear = _twin(clear)
-    aclose = _twin(close)
+    aget = async_twin(get)
+    aset = async_twin(set)
+    _aset_with_expiry = async_twin(_set_with_expiry)
+    alist = async_twin(list)
+    adelete = async_twin(delete)
+    aclear = async_twin(clear)
 
     def _to_store(self, key: str, value: str, metadata: Any) -> tuple[str, Any]:
         if isinstance(value, Redacted) and value.metadata is metadata:
