@@ -1,6 +1,7 @@
 import asyncio
 import json
 import pickle
+from contextvars import copy_context
 from email import message_from_string  # as `http.server` gives its headers
 from importlib.metadata import entry_points
 
@@ -100,6 +101,54 @@ def test_baggage_carries_it_even_when_full(guard, standard):
     token = context.attach(propagator.extract(headers))
     assert pays(guard.receive(MESSAGE), GOOD)
     context.detach(token)
+
+
+def test_the_header_has_no_more_members_than_the_standard_allows(run):
+    headers = {"baggage": ",".join(f"k{number}=v" for number in range(180))}
+    with run.send(MESSAGE) as carrier:
+        Propagator().inject(headers)
+    members = headers["baggage"].split(",")
+    assert (members[0], len(members)) == (f"taintguard={carrier['taintguard']}", 180)
+
+
+@pytest.mark.parametrize("headers", [{}, {"baggage": "a=b"}, {"baggage": "taintguard=short"}])
+def test_headers_without_a_reference_leave_the_context_as_it_was(headers):
+    before = baggage.set_baggage("taintguard", "r" * 32)
+    assert Propagator().extract(headers, before) == before
+
+
+def test_a_reference_may_come_percent_encoded(guard):
+    reference = sender(guard).send(MESSAGE)["taintguard"]
+    headers = {"baggage": "a=b, taintguard = " + "".join(f"%{ord(c):02X}" for c in reference) + ";p"}
+    assert baggage.get_all(Propagator().extract(headers)) == {"taintguard": reference}
+    assert pays(guard.receive(MESSAGE, carrier=headers), GOOD)
+
+
+def test_tasks_can_share_a_carrier(run, caplog):
+    carrier = run.send(MESSAGE)
+
+    async def post():
+        with carrier:
+            await asyncio.sleep(0)
+            during = dict(baggage.get_all())
+        return during, dict(baggage.get_all())
+
+    async def both():
+        return await asyncio.gather(post(), post())
+
+    assert (asyncio.run(both()), caplog.records) == ([(carrier, {})] * 2, [])
+
+
+def test_a_carrier_that_is_left_in_another_context_disturbs_nothing_there(run, caplog):
+    def stream():
+        with run.send("first"):
+            yield
+
+    copy_context().run(next, begun := stream())
+    with run.send("second") as carrier:
+        begun.close()
+        assert baggage.get_all() == carrier
+    assert (baggage.get_all(), caplog.records) == ({}, [])
 
 
 def test_the_propagator_passes_on_nothing_but_a_reference():

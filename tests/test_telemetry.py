@@ -11,6 +11,7 @@ from opentelemetry.trace import StatusCode
 
 from taintguard import Blocked, GuardWarning
 from tests.support import EVIL, PAYMENTS, SUPPLIER, WEB, Notes, token
+from tests.test_project import python
 
 
 @pytest.fixture
@@ -170,3 +171,26 @@ def test_metrics(make_guard, rival):
         (("taintguard.ledger.faults", "add_records"), 1),
         (("taintguard.ledger.duration", "add_records"), 2),
     }
+
+
+LATE = """
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from taintguard import Guard
+
+with Guard(home="home") as guard:
+    traced = guard.tool(lambda: trace.get_current_span().is_recording(), name="traced")
+    before = traced()
+    trace.set_tracer_provider(TracerProvider())
+    metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))
+    after = traced()
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    [timer] = (each for each in scope.metrics if each.name == "taintguard.decision.duration")
+    print(before, after, timer.unit, timer.data.data_points[0].explicit_bounds[0])
+"""
+
+
+def test_global_providers_may_be_set_after_the_guard_is_made(tmp_path):
+    assert python("-c", LATE, folder=tmp_path).split() == ["False", "True", "s", "0.0001"]

@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Mapping
-from contextvars import Token
+from contextvars import ContextVar, Token
 from typing import Any, Self
+from urllib.parse import unquote
 
 from opentelemetry import baggage, context
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.propagators import textmap
 
 NAME = "taintguard"
 _HEADER = "baggage"
 _REFERENCE = re.compile(r"[\w-]{32}", re.ASCII)
-_MEMBER = re.compile(rf"(?:^|,)[ \t]*+{NAME}[ \t]*+=[ \t]*+([\w-]{{32}})[ \t]*+(?=[,;]|$)", re.ASCII)
+_MEMBER = re.compile(rf"(?:^|,)[ \t]*+{NAME}[ \t]*+=[ \t]*+([\w%-]{{32,96}})[ \t]*+(?=[,;]|$)", re.ASCII)
+_MAX_MEMBERS, _MAX_BYTES = 180, 8192  # the most that the standard allows, and all that it guarantees
+# Not on the carrier, which tasks may share: only the context that made a token can use it.
+_entered: ContextVar[tuple[tuple["Carrier", Token[Context]], ...]] = ContextVar(
+    "taintguard.carriers", default=()
+)
 
 
 class Carrier(dict[str, str]):
@@ -20,14 +26,19 @@ class Carrier(dict[str, str]):
 
     def __init__(self, reference: str) -> None:
         super().__init__({NAME: reference})
-        self._tokens: list[Token[Context]] = []
 
     def __enter__(self) -> Self:
-        self._tokens.append(context.attach(baggage.set_baggage(NAME, self[NAME])))
+        token = context.attach(baggage.set_baggage(NAME, self[NAME]))
+        _entered.set(((self, token), *_entered.get()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        context.detach(self._tokens.pop())
+        entered = _entered.get()
+        for at, (carrier, token) in enumerate(entered):  # not there, if another task closes a generator
+            if carrier is self:
+                _entered.set(entered[at + 1 :])
+                context.detach(token)
+                break
 
     def __reduce__(self) -> tuple[type, tuple[object]]:
         return dict, (dict(self),)  # a queue's other end may lack this class
@@ -51,7 +62,7 @@ def _valid(reference: object) -> str | None:
 
 
 def _member_of(header: str) -> str | None:
-    return member[1] if (member := _MEMBER.search(header)) else None
+    return _valid(unquote(member[1])) if (member := _MEMBER.search(header)) else None
 
 
 class Propagator(textmap.TextMapPropagator):
@@ -69,8 +80,8 @@ class Propagator(textmap.TextMapPropagator):
         if reference := _valid(baggage.get_baggage(NAME, context)):
             header = _text(carrier.get(_HEADER)) if isinstance(carrier, Mapping) else ""
             others = [each for each in header.split(",") if each and each.partition("=")[0].strip() != NAME]
-            members = [f"{NAME}={reference}", *others]
-            while len(",".join(members)) > 8192:  # all that the standard guarantees
+            members = [f"{NAME}={reference}", *others][:_MAX_MEMBERS]
+            while len(",".join(members)) > _MAX_BYTES:
                 members.pop()
             setter.set(carrier, _HEADER, ",".join(members))
 
@@ -80,12 +91,9 @@ class Propagator(textmap.TextMapPropagator):
         context: Context | None = None,
         getter: textmap.Getter[Any] = textmap.default_getter,
     ) -> Context:
-        reference = _member_of(",".join(map(_text, getter.get(carrier, _HEADER) or ())))
-        return (
-            baggage.set_baggage(NAME, reference, context)
-            if reference
-            else baggage.remove_baggage(NAME, context)
-        )
+        if reference := _member_of(",".join(map(_text, getter.get(carrier, _HEADER) or ()))):
+            return baggage.set_baggage(NAME, reference, context)
+        return get_current() if context is None else context
 
     @property
     def fields(self) -> set[str]:
