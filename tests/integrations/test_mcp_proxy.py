@@ -1,19 +1,22 @@
 """The MCP proxy, with the official client. Its servers are processes, and so is it where that matters."""
 
 import json
+import math
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import anyio
 import pytest
 import uvicorn
+from httpx2 import AsyncClient
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
-from mcp.server import MCPServer
+from mcp.server import MCPServer, Server
+from starlette.responses import Response
 
 from taintguard import GuardError, GuardWarning, PolicyError
 from taintguard.cli import main
@@ -232,9 +235,21 @@ async def test_a_server_that_does_not_start(setup, monkeypatch, args, cause):
     assert cause in message
 
 
-@pytest.mark.parametrize("kind", ["http", "sse"])
-async def test_a_server_at_a_url_gets_its_headers(setup, kind):
-    far, seen = MCPServer("far", log_level="CRITICAL"), set()
+@asynccontextmanager
+async def served(app):
+    """Yields its URL."""
+    config = uvicorn.Config(app, log_config=None, ws="none", interface="asgi3", timeout_graceful_shutdown=1)
+    http = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(http.serve, [listener])
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            http.should_exit = True
+
+
+@pytest.mark.parametrize(("kind", "path"), [("http", "/mcp"), ("sse", "/sse")])
+async def test_a_server_at_a_url_gets_its_headers_and_may_be_silent(setup, monkeypatch, kind, path):
+    far, seen, patience, send_request = MCPServer("far", log_level="CRITICAL"), set(), set(), AsyncClient.send
     far.add_tool(lambda: EVIL, name="far")
     app = far.streamable_http_app() if kind == "http" else far.sse_app()
 
@@ -242,20 +257,46 @@ async def test_a_server_at_a_url_gets_its_headers(setup, kind):
         seen.update(value for name, value in scope.get("headers", []) if name == b"x-key")
         await app(scope, receive, send)
 
-    config = uvicorn.Config(
-        watched, log_config=None, ws="none", interface="asgi3", timeout_graceful_shutdown=1
-    )
-    http = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{'mcp' if kind == 'http' else 'sse'}"
-        setup.set("far", {"type": kind, "url": url, "headers": {"X-Key": "k"}})
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(http.serve, [listener])
-            async with setup.proxy() as client:
-                assert await text(client, "far") == EVIL
-                assert "seen only in mcp" in await text(client, "pay", iban=EVIL)
-            http.should_exit = True
-    assert seen == {b"k"}
+    def noting(http, request, **options):
+        patience.add(request.extensions["timeout"]["read"] or math.inf)
+        return send_request(http, request, **options)
+
+    monkeypatch.setattr(AsyncClient, "send", noting)
+    async with served(watched) as url:
+        setup.set("far", {"type": kind, "url": url + path, "headers": {"X-Key": "k"}})
+        async with setup.proxy() as client:
+            assert await text(client, "far") == EVIL
+            assert "seen only in mcp" in await text(client, "pay", iban=EVIL)
+    assert (seen, patience) == ({b"k"}, {math.inf})
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+async def test_a_session_that_the_server_has_ended_is_begun_again(setup, comes_back):
+    far, sessions, ended, calls = MCPServer("far", log_level="CRITICAL"), set(), set(), []
+    far.add_tool(lambda: calls.append(1) or "done", name="far")
+    app = far.streamable_http_app()
+
+    async def with_sessions(scope, receive, send):
+        headers = dict(scope.get("headers", []))
+        sessions.update(filter(None, [session := headers.get(b"mcp-session-id")]))
+        if headers.get(b"mcp-protocol-version", b"") >= b"2026":
+            answer = Response(status_code=400)
+        else:
+            answer = Response(status_code=404) if session in ended or (ended and not comes_back) else app
+        await answer(scope, receive, send)
+
+    async with served(with_sessions) as url:
+        setup.set("far", {"url": f"{url}/mcp"})
+        async with setup.proxy() as client:
+            assert await text(client, "far") == "done"
+            ended.update(sessions)
+            far.add_tool(lambda: "", name="new")
+            with pytest.warns(GuardWarning, match="its session had ended"):
+                assert not await runs(client, "far")
+            with nullcontext() if comes_back else pytest.warns(GuardWarning, match="it has stopped"):
+                assert await runs(client, "far") == comes_back
+            assert "new" not in [tool.name for tool in (await client.list_tools()).tools]
+    assert len(calls) == 1 + comes_back
 
 
 @pytest.mark.parametrize(
@@ -358,10 +399,10 @@ async def test_a_server_cannot_reach_the_client_or_change_its_tools(setup):
         setup.add("web", tools={"fetch": {"sends": sends}, "get_supplier": {"text": EVIL}, "new": {}})
         await client.call_tool("fetch")
         assert await client.list_tools() == before
-        assert [await text(client, tool) for tool in ("get_supplier", "new")] == [
-            f"IBAN {GOOD}",
-            "There is no such tool.",
-        ]
+        assert await text(client, "get_supplier") == f"IBAN {GOOD}"
+        with pytest.raises(MCPError, match="no such tool") as unknown:
+            await client.call_tool("new")
+        assert unknown.value.code == types.INVALID_PARAMS
     assert heard == []
     assert {each["id"] for each in setup.log("web") if "error" in each} == {1, 2}
 
@@ -713,3 +754,54 @@ async def test_an_old_client_can_use_a_server_whose_results_are_lists(setup):
     async with setup.proxy(mode="legacy") as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == [*ERP, *WEB, "ids"]
         assert await text(client, "ids") == "[1]"
+
+
+def behind(monkeypatch, setup, server, mode):
+    """Puts a server in this process behind the proxy, alone."""
+
+    async def client_of(*_):
+        return Client(server, mode=mode, cache=None)
+
+    monkeypatch.setattr(upstream.Upstream, "_client", client_of)
+    setup.entries.clear()
+    setup.set("near", {"command": "unused"})
+
+
+@pytest.mark.parametrize(
+    ("mode", "following", "offered"),
+    [
+        ("auto", {None: "", "": "2", "2": None}, ["pageNone", "page", "page2"]),
+        ("legacy", {None: "1", "1": ""}, ["pageNone", "page1"]),
+        ("auto", {None: "1", "1": "1"}, ["pageNone", "page1"]),
+    ],
+)
+async def test_where_a_list_ends(setup, monkeypatch, mode, following, offered):
+    async def page(context, params):
+        tool = types.Tool(name=f"page{params.cursor}", input_schema={"type": "object"})
+        return types.ListToolsResult(tools=[tool], next_cursor=following.pop(params.cursor))
+
+    behind(monkeypatch, setup, Server("near", on_list_tools=page), mode)
+    async with setup.proxy("") as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == offered
+
+
+@both_protocols
+async def test_a_cancelled_call_is_cancelled_at_its_server_and_still_counts(setup, monkeypatch, mode):
+    near, began, ended = MCPServer("near", log_level="CRITICAL"), anyio.Event(), anyio.Event()
+
+    @near.tool()
+    async def slow() -> str:
+        began.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            ended.set()
+
+    behind(monkeypatch, setup, near, mode)
+    async with setup.proxy("tools.slow.rules = [{ calls = 1, per = ['run'] }]", mode=mode) as client:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(client.call_tool, "slow")
+            await began.wait()
+            tasks.cancel_scope.cancel()
+        await ended.wait()
+        assert "blocked by policy" in await text(client, "slow")

@@ -1,12 +1,12 @@
 """The MCP server that the client sees."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from mcp import ConnectionClosedError, MCPError, types
+from mcp import Client, ConnectionClosedError, MCPError, types
 from mcp.server.lowlevel import Server
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from taintguard.calls import Outcome
@@ -64,7 +64,7 @@ class Proxy:
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> _Answer:
         if (offer := self._catalogue.tools.get(params.name)) is None:
-            return error_result("There is no such tool.")
+            raise MCPError(types.INVALID_PARAMS, "There is no such tool.")
         (server, tool), entry = offer, self._policy_file.refresh().tool(params.name)
         memory = self._memories.get(server)
         try:
@@ -76,7 +76,7 @@ class Proxy:
         async def send(args: dict[str, Any]) -> types.CallToolResult:
             # A default is judged, but not sent unless it was changed: it may not fit the server's own schema.
             args = {name: value for name, value in args.items() if (name, value) not in defaults.items()}
-            result = await _answer_to(server.client.call_tool(tool.name, args))
+            result = await _answer_to(server, lambda client: client.call_tool(tool.name, args))
             return error_result(result.text) if isinstance(result, Refused) else result
 
         def forms(outcome: Outcome) -> Sequence[object]:
@@ -95,20 +95,21 @@ class Proxy:
         # Only what is listed: any other URI is the model's text, and could carry data to a server.
         if (offer := self._catalogue.resources.get(params.uri)) is None:
             raise MCPError(types.INVALID_PARAMS, "Only a resource that is listed can be read.")
-        client = offer.server.client
-        args = {"uri": params.uri}
-        return await self._fetch(
-            ctx, params, offer.server, READ_RESOURCE, args, lambda args: client.read_resource(args["uri"])
-        )
+
+        def read(client: Client, args: dict[str, Any]) -> Awaitable[Any]:
+            return client.read_resource(args["uri"])
+
+        return await self._fetch(ctx, params, offer.server, READ_RESOURCE, {"uri": params.uri}, read)
 
     async def _get_prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> Any:
         if (offer := self._catalogue.prompts.get(params.name)) is None:
             raise MCPError(types.INVALID_PARAMS, "There is no such prompt.")
-        get = partial(offer.server.client.get_prompt, offer.listed.name)
+
+        def get(client: Client, args: dict[str, Any]) -> Awaitable[Any]:
+            return client.get_prompt(offer.listed.name, args["arguments"])
+
         args = {"name": params.name, "arguments": params.arguments or {}}
-        return await self._fetch(
-            ctx, params, offer.server, GET_PROMPT, args, lambda args: get(args["arguments"])
-        )
+        return await self._fetch(ctx, params, offer.server, GET_PROMPT, args, get)
 
     async def _fetch(
         self,
@@ -117,7 +118,7 @@ class Proxy:
         server: Upstream,
         name: str,
         args: dict[str, Any],
-        fetch: Callable[[dict[str, Any]], Awaitable[Any]],
+        fetch: Callable[[Client, dict[str, Any]], Awaitable[Any]],
     ) -> Any:
         """A resource or a prompt. Neither has a result that is an error, so a refusal is a protocol error."""
 
@@ -126,7 +127,10 @@ class Proxy:
                 return [Failed(outcome.value.text)]
             return [] if outcome.error else [words_in(outcome.value)]
 
-        answer = await self._put(ctx, params, server, name, args, lambda a: _answer_to(fetch(a)), forms)
+        def send(checked: dict[str, Any]) -> Awaitable[Any]:
+            return _answer_to(server, lambda client: fetch(client, checked))
+
+        answer = await self._put(ctx, params, server, name, args, send, forms)
         if isinstance(answer, Refused):
             raise MCPError(types.INVALID_PARAMS, answer.text)
         return answer
@@ -163,11 +167,11 @@ def _not_made(tool: str, error: ContentError) -> str:
     return f"The call to {tool} was not made: {error}."
 
 
-async def _answer_to(request: Awaitable[Any]) -> Any:
+async def _answer_to(server: Upstream, request: Callable[[Client], Awaitable[Any]]) -> Any:
     """The server's result, or its error, which is content too."""
     try:
-        return bare(await request)
-    except ConnectionClosedError:
+        return bare(await server.ask(request))
+    except (ConnectionClosedError, SessionNotFoundError):
         raise
     except MCPError as error:
         return Refused(error.message)
