@@ -31,6 +31,7 @@ from langchain_core.messages import (
 )
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool, Tool
+from langchain_core.utils import function_calling
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -41,6 +42,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from taintguard import GuardWarning, PolicyError
+from taintguard.integrations._langchain import messages
 from taintguard.integrations._langchain.invocations import _watcher
 from taintguard.integrations.langchain import GuardMiddleware
 from tests.support import EVIL, GOOD, ROOT, sql, token
@@ -785,3 +787,39 @@ def test_the_example(tmp_path):
     refusal, receipt = python(ROOT / "examples/langchain_agent.py", folder=tmp_path).splitlines()
     assert "blocked" in refusal
     assert receipt == f"paid 950.0 to {GOOD}"
+
+
+@pytest.mark.parametrize("is_json", [False, True])
+def test_a_schema_is_not_rebuilt_at_each_call_but_a_change_is_seen(guard, monkeypatch, is_json):
+    def schema_of(source):
+        return source.args_schema.model_json_schema() if is_json else source.args_schema
+
+    built, build = [], function_calling.dereference_refs
+    monkeypatch.setattr(function_calling, "dereference_refs", lambda schema: built.append(1) or build(schema))
+    own = StructuredTool(name="pay", description="Pay.", args_schema=schema_of(pay), func=pay.func)
+    billing = agent(guard, *[call("pay", iban=GOOD)] * 3, tools=[own])
+    assert results(billing.invoke(say(f"Pay {GOOD}"))) == ["paid"] * 3
+    assert len(built) == (not is_json)
+    if is_json:
+        del own.args_schema["properties"]["iban"]
+    else:
+        own.args_schema = schema_of(fetch_page)
+    with pytest.raises(PolicyError, match="no parameter 'iban'"):
+        billing.invoke(say("Again"))
+
+
+def test_a_schema_that_is_a_reference_is_followed():
+    schema = {"$ref": "#/$defs/a", "$defs": {"a": {"type": "object", "properties": {"iban": {}}}}}
+    own = StructuredTool(name="pay", description="Pay.", args_schema=schema, func=pay.func)
+    assert [*messages.declaration_of(own)[1]["properties"]] == ["iban"]
+
+
+def test_a_decorated_tool_is_asked_about_and_counted_twice(make_guard):
+    asked = []
+    rules = 'tools.ping.rules = [{ calls = 2, per = "run" }, { when = "always", else = "ask" }]'
+    guard = make_guard(rules, approver=lambda request: asked.append(request) or True)
+    ping = StructuredTool.from_function(
+        guard.tool(lambda: "pong", name="ping"), name="ping", description="Ping."
+    )
+    first, second = results(agent(guard, call("ping"), call("ping"), tools=[ping]).invoke(say("Ping")))
+    assert (first, "blocked by policy" in second, len(asked)) == ("pong", True, 2)

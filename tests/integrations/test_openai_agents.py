@@ -772,3 +772,21 @@ def test_the_example(tmp_path):
     _, refusal, receipt = python(ROOT / "examples/openai_agents_agent.py", folder=tmp_path).splitlines()
     assert "seen only in web" in refusal
     assert receipt == f"paid 950 to {GOOD}"
+
+
+def test_schemas_are_not_rebuilt_at_each_step(make_guard):
+    server = Server(make_guard(POLICY), "run")
+    server.tools.append(function_tool(lambda: "", name_override="lax", strict_mode=False))
+    agent = server.agent(call("get_supplier"), pay(GOOD))
+    offered = []
+
+    class Hooks(RunHooks):
+        async def on_llm_start(self, context, agent, *_):
+            offered.extend(zip(await agent.get_all_tools(context), server.tools, strict=True))
+
+    assert outputs(server.run(agent, hooks=Hooks()))[1] == "paid"
+    assert len(offered) == 3 * len(server.tools)
+    for guarded, own in offered:
+        assert guarded is not own
+        assert guarded.params_json_schema is own.params_json_schema
+        assert guarded.strict_json_schema == own.strict_json_schema == (own.name != "lax")

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage, convert_to_messages
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, Tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
@@ -16,6 +17,8 @@ from taintguard.policy.model import ToolPolicy
 
 # What a provider may be sent. Ids, usage, response metadata and artifacts are not.
 _SHOWN = ("content", "name", "role", "tool_call_id", "status", "additional_kwargs")
+# By a tool's `tool_call_schema`, a class that LangChain makes anew whenever the tool is changed.
+_parameters: WeakKeyDictionary[type, Mapping[str, Any]] = WeakKeyDictionary()
 
 
 def entries_in(value: object) -> list[Any]:
@@ -97,6 +100,14 @@ def declaration_of(tool: BaseTool | dict[str, Any]) -> tuple[str, Mapping[str, A
     """Its name, and the schema of its arguments as the model is shown it."""
     if isinstance(tool, dict) and is_hosted(tool):
         return str(tool.get("name") or tool.get("type") or next(iter(tool), "")), None
+    if isinstance(tool, BaseTool) and not isinstance(tool, Tool):  # LangChain makes up a `Tool`'s schema
+        schema = tool.tool_call_schema
+        if isinstance(schema, type):
+            if schema not in _parameters:
+                _parameters[schema] = convert_to_openai_tool(tool)["function"]["parameters"]
+            return tool.name, _parameters[schema]
+        if "properties" in schema and "$ref" not in schema:  # converting it would change no name
+            return tool.name, schema
     declared = convert_to_openai_tool(tool)
     declared = declared.get("function", declared)
     return tool.name if isinstance(tool, BaseTool) else declared["name"], declared.get("parameters")
@@ -106,9 +117,9 @@ def as_received(tool: BaseTool | None, args: Mapping[str, Any], policy: ToolPoli
     """With defaults, and with types converted: to the tool, "yes" may be True."""
     if tool is None:
         return Reading(dict(args), dict(args))
-    schema, model = declaration_of(tool)[1] or {}, tool.tool_call_schema
     if isinstance(tool.args_schema, dict):  # as an MCP server's tools have
         return as_read(args, tool.args_schema, policy)
+    schema, model = declaration_of(tool)[1] or {}, tool.tool_call_schema
     if policy.paths() and not schema.get("additionalProperties"):
         # Under an alias, or any name at all for a tool with one input, a value would slip past its rule.
         args = {name: value for name, value in args.items() if name in schema.get("properties", ())}

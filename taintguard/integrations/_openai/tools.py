@@ -54,7 +54,7 @@ class GuardedTool:
         self._original, self._agent, self._policy_file = tool, agent, policy_file
         self._conversation, self._on_pause = conversation, on_pause
         self._failed: set[str] = set()
-        self.tool = set_function_tool_failure_error_function(copy.copy(tool), self._fail)
+        self.tool = set_function_tool_failure_error_function(_copy_of(tool), self._fail)
         self._invoke = self.tool.on_invoke_tool  # bound to the copy, so that its errors come to `_fail`
         self.tool.on_invoke_tool = self._call
         self.tool.needs_approval = self._needs_approval
@@ -148,6 +148,17 @@ class GuardedTool:
             raise _Suspended
         assert context.tool_call is not None
         return outcome.value if self.tool.output_json_schema else shown_of(context.tool_call, outcome.value)
+
+
+def _copy_of(tool: FunctionTool) -> FunctionTool:
+    """Each step copies every tool, and the SDK would rebuild the schema of each that is strict."""
+    if type(tool) is not FunctionTool:  # its invoker may be its own method, which only a direct copy rebinds
+        return copy.copy(tool)
+    lax = object.__new__(FunctionTool)
+    vars(lax).update(vars(tool), strict_json_schema=False)
+    copied = copy.copy(lax)
+    copied.strict_json_schema = tool.strict_json_schema
+    return copied
 
 
 def _refuse(context: ToolContext[Any], text: str) -> str:
