@@ -52,6 +52,7 @@ class Call:
     """One call of a store's method. Its arguments can be replaced before it is made."""
 
     withholds = False  # its store does
+    looked_up: tuple[str | None, Any] = (None, None)  # a method, which may since have been patched
 
     def __init__(
         self,
@@ -117,7 +118,8 @@ class Call:
 
     def make(self) -> Any:
         args, kwargs = self.split()
-        return getattr(self.store, self.name)(*args, **kwargs)
+        name, function = self.looked_up
+        return (function if name == self.name else getattr(self.store, self.name))(*args, **kwargs)
 
     def make_on_proxy(self) -> Any:
         """With the proxy as `self`, so that the calls which the method makes are guarded."""

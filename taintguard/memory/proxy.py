@@ -1,7 +1,7 @@
 """The proxy that stands in for a store, and the choice of its profile."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -24,6 +24,8 @@ _OPERATORS = (
     *("__getitem__", "__setitem__", "__iter__", "__reversed__", "__next__", "__aiter__", "__anext__"),
     *("__call__", "__enter__", "__aenter__", "__await__", "__bytes__"),
     *("__or__", "__ror__", "__ior__", "__add__", "__radd__", "__iadd__"),
+    *("__sub__", "__rsub__", "__and__", "__rand__", "__xor__", "__rxor__", "__mul__", "__rmul__"),
+    *("__pos__", "__neg__", "__lshift__", "__rshift__"),
 )
 
 
@@ -102,7 +104,7 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
             return child
         if callable(attribute) and not isinstance(attribute, type):
             return wrapt.FunctionWrapper(
-                attribute, lambda _, __, args, kwargs: self._self_call(name, args, kwargs)
+                attribute, lambda function, _, args, kwargs: self._self_call(name, function, args, kwargs)
             )
         is_setting = name.startswith("_") or name.endswith("config") or name in self._self_settings
         if self._self_store.withhold and not is_setting and not is_plain_token(attribute):
@@ -112,6 +114,13 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
             recall(attribute, context.running_calls())
         return attribute
 
+    def __reduce__(self, *_: object) -> Any:
+        raise TypeError(
+            "a wrapped store cannot be copied or pickled; do that to the store, and wrap the copy"
+        )
+
+    __copy__ = __deepcopy__ = __reduce__
+
     def _self_adopt(self, result: Any) -> Any:
         """A collection, a pipeline or a clone, or a list of them, wrapped like this store."""
         if type(result) is list and result and all(map(kind_of, result)):
@@ -120,12 +129,12 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
             return result
         return wrap(self._self_store.services, result, self._self_store.name, None, self._self_store.withhold)
 
-    def _self_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function = getattr(self.__wrapped__, name)
+    def _self_call(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name not in self._self_parameters:
             self._self_parameters[name] = Parameters.of(function)
         method = self._self_methods.get(name, UNDESCRIBED)
         call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs, self)
+        call.looked_up = name, function
         interception = Interception(self._self_store, method, call)
         if is_async(function):
             return drive_async(interception.steps())
@@ -152,13 +161,25 @@ def _proxy_class(operators: tuple[str, ...]) -> type[_MemoryProxy]:
     """Only the operators that the store has, so that the proxy looks no more iterable or callable than it."""
 
     def forward(name: str) -> Callable[..., Any]:
-        return lambda self, /, *args, **kwargs: self._self_call(name, args, kwargs)
+        return lambda self, /, *args, **kwargs: self._self_call(
+            name, getattr(self.__wrapped__, name), args, kwargs
+        )
 
     async def awaited(proxy: _MemoryProxy) -> Any:
         result = await proxy.__wrapped__
         return proxy if result is proxy.__wrapped__ else result
 
     members = {name: forward(name) for name in operators}
+    # For these two, wrapt would fall back on the bare store.
+    if "__getitem__" in operators:
+        members.setdefault("__reversed__", lambda self: reversed([*self]))
+    if "__add__" in operators:
+        members.setdefault(
+            "__radd__",
+            lambda self, other: (
+                other + self.__class__([*self]) if isinstance(self.__wrapped__, Sequence) else NotImplemented
+            ),
+        )
     if "__await__" in operators:  # a client that connects when it is awaited, and gives itself
         members["__await__"] = lambda self: awaited(self).__await__()
     if "__str__" in operators:
