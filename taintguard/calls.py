@@ -11,12 +11,16 @@ import threading
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 _T = TypeVar("_T")
+# Most results are of these, which spares them slower questions.
+PLAIN_TYPES = frozenset({str, bytes, int, float, bool, type(None), list, tuple, dict})
 
 
-class Outcome(NamedTuple):
+class Outcome(msgspec.Struct, frozen=True):
     """An error travels as a value, because `StopIteration` cannot pass through a generator."""
 
     value: Any = None
@@ -28,13 +32,13 @@ class Outcome(NamedTuple):
         return self.value
 
 
-class Blocking(NamedTuple):
+class Blocking(msgspec.Struct, frozen=True):
     """Ledger work, which async code must not do on its event loop."""
 
     work: Callable[[], Any]
 
 
-class Invoke(NamedTuple):
+class Invoke(msgspec.Struct, frozen=True):
     """The user's code. An awaitable that it returns is awaited, unless it is `keep`."""
 
     work: Callable[[], Any]
@@ -43,7 +47,7 @@ class Invoke(NamedTuple):
     awaits: bool = True
 
 
-class Wait(NamedTuple):
+class Wait(msgspec.Struct, frozen=True):
     """The user's code, sync or async, which may take long. After `seconds`, it ends in `TimeoutError`."""
 
     function: Callable[[Any], Any]
@@ -154,7 +158,7 @@ def _perform(step: Step) -> Outcome:
 
 def _must_await(step: Invoke, outcome: Outcome) -> bool:
     value = outcome.value
-    if not step.awaits or value is step.keep or not inspect.isawaitable(value):
+    if type(value) in PLAIN_TYPES or not step.awaits or value is step.keep or not inspect.isawaitable(value):
         return False
     # One that can also be iterated or entered is the caller's to use either way.
     return not hasattr(value, "__anext__") and not hasattr(value, "__aenter__")

@@ -40,6 +40,7 @@ _scope: ContextVar[Scope | None] = ContextVar("taintguard.scope", default=None)
 open_runs: set[Scope] = set()  # each `with guard.run(...)` now in progress
 open_conversations: set[Scope] = set()  # each call of a model or a tool that an integration has in progress
 
+_NO_CALLS: frozenset[object] = frozenset()
 _FIX = (
     "Wrap the work in `with guard.run(...)`. On another thread, start it with "
     "`contextvars.copy_context().run`, or open `guard.run(parent=run)` there."
@@ -67,7 +68,12 @@ def scopes() -> Iterator[Scope]:
 
 
 def running_calls() -> frozenset[object]:
-    return frozenset(scope.call for scope in scopes() if scope.call is not None and scope.is_open)
+    calls, scope = _NO_CALLS, current_scope()
+    while scope:
+        if scope.call is not None and scope.is_open:
+            calls |= {scope.call}
+        scope = scope.outer
+    return calls
 
 
 def run_for_call(services: Services, *, keeps_history: bool = False) -> RunState:

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from taintguard.forks import HeldAcrossForks
 from taintguard.journal import INFLUENCED, Echoing, Entry, Learned, Leaves, Passed, Restored, Said, Seen
@@ -12,7 +14,7 @@ from taintguard.values.echo import CallEcho
 from taintguard.values.supplied import Supplied
 
 
-class Recalled(NamedTuple):
+class Recalled(msgspec.Struct, frozen=True):
     """One read from memory."""
 
     leaves: Sequence[str] | None  # None if they were unreadable

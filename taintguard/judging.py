@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
 from typing import Any
@@ -116,7 +115,7 @@ class Hearing:
             details["arguments"] = self._survey
         grounds = [*islice(self._grounds(findings), MAX_GROUNDS)]
         event = self._run.log("decision", details, {*self._witness.values, *self._texts}, grounds=grounds)
-        decision = replace(decision, id=event.id)
+        object.__setattr__(decision, "id", event.id)  # nobody has it yet, and a copy is slow
         listed = decision.tool if decision.tool in self._policy.tools else None  # a model can make up others
         seconds = time.perf_counter() - self._began
         self._services.telemetry.metrics.decided(listed, decision.verdict, decision.would_be, seconds)

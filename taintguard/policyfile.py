@@ -1,5 +1,6 @@
 """A policy file, followed as it is edited."""
 
+import os
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -85,7 +86,7 @@ def _settle() -> None:
 
 def _stamp_of(path: Path) -> _Stamp | None:
     try:
-        status = path.stat()
+        status = os.stat(path)
     except OSError:
         return None
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino

@@ -7,7 +7,7 @@ from typing import Any
 
 import wrapt
 
-from taintguard.calls import Steps, drive, drive_async, is_async
+from taintguard.calls import PLAIN_TYPES, Steps, drive, drive_async, is_async
 
 # Takes one use of the result, whether it gives the next entry, and the arguments that it passes.
 StepsFor = Callable[[Callable[[], Any], bool, Sequence[object]], Steps]
@@ -18,6 +18,8 @@ _OPERATORS = ("__next__", "__anext__", "__enter__", "__aenter__", "__getitem__",
 
 
 def needs_relay(result: object) -> bool:
+    if type(result) in PLAIN_TYPES:
+        return False
     if isinstance(result, _Relay | Iterator | AsyncIterator) or type(result).__module__ == "contextlib":
         return True
     return inspect.isawaitable(result) and hasattr(result, "__aenter__")

@@ -1,6 +1,6 @@
 """What a revocation reaches, and what that takes from a label and from its values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -194,8 +194,10 @@ def voided(provenance: Provenance, origins: Iterable[str], mark: str) -> Provena
     return Provenance(provenance.proven - lost, provenance.suspected | lost | {mark})
 
 
-def marked(label: Label, marks: Iterable[str]) -> Label:
+def marked(label: Label, marks: Collection[str]) -> Label:
+    if not marks:
+        return label
     added = frozenset(marks)
-    if added and not label.origins:  # no origins at all stand for any, and rules must go on applying
+    if not label.origins:  # no origins at all stand for any, and rules must go on applying
         added |= {UNKNOWN}
-    return Label(False, label.internal or UNKNOWN in added, label.origins | added) if added else label
+    return Label(False, label.internal or UNKNOWN in added, label.origins | added)

@@ -37,7 +37,7 @@ from taintguard.redaction import Redactor
 from taintguard.revoking import marked, voided
 from taintguard.telemetry import Telemetry
 from taintguard.values.content import leaves_seen
-from taintguard.values.places import locate
+from taintguard.values.places import Place, locate
 from taintguard.values.snapshots import Uncopied
 
 
@@ -320,20 +320,34 @@ class RunState:
         """What this run can say of an item that it writes. The item's values are added to `values`."""
         with self.family.lock:
             label, theirs, mine = self.brief_label, self.family.principal, self.principal
-            places = [place for each in self.knowledge for place in locate(leaves, each.values, values)]
-            kept = {each: fold_provenance(each) for each in {place.provenance for place in places}}
-            pairs = {
-                (origin, tool)
-                for origin in {origin for each in kept.values() for origin in each.proven}
-                for each in self.knowledge
-                for tool in each.via.get(origin, ())
-            }
-            via = fold_via(retell_via(pairs, theirs, mine))
-            told = {each: left.retold(theirs, mine) for each, left in kept.items()}
+            places: list[Place] = []
+            for each in self.knowledge:
+                places += locate(leaves, each.values, values)
+            told: dict[Provenance, Provenance] = {}
+            proven: set[str] = set()
+            needed: set[str] = set()
+            for place in places:
+                if (whole := place.provenance) not in told:
+                    kept = fold_provenance(whole)
+                    told[whole] = kept.retold(theirs, mine)
+                    proven |= kept.proven
+                    needed |= told[whole].proven
+                place.provenance = told[whole]
+            via = self._tools_of(proven)
             # A revocation takes a value's proof by the origins in the label, so those are never folded.
-            needed = {tool for _, tool in via}.union(*(each.proven for each in told.values()))
-            origins = label.origins.union(
-                self.origins.marks, needed & self.origins.all, filter(is_folded, needed)
-            )
-        places = [place._replace(provenance=told[place.provenance]) for place in places]
-        return Claim.of(mine, Label(label.trusted, label.internal, origins), places, via)
+            if (needed := needed.union([tool for _, tool in via]) - label.origins) or self.origins.marks:
+                origins = label.origins.union(
+                    self.origins.marks, needed & self.origins.all, filter(is_folded, needed)
+                )
+                label = Label(label.trusted, label.internal, origins)
+        return Claim.of(mine, label, places, via)
+
+    def _tools_of(self, origins: Set[str]) -> list[tuple[str, str]]:
+        """Pairs of a field's origin and its tool's, as this run's principal sees them."""
+        pairs = {
+            (origin, tool)
+            for each in self.knowledge
+            for origin in each.via.keys() & origins
+            for tool in each.via[origin]
+        }
+        return fold_via(retell_via(pairs, self.family.principal, self.principal)) if pairs else []

@@ -117,8 +117,8 @@ class ToolCall:
 
     def _echo(self, vouched: Sequence[str]) -> Echoing:
         family = self._run.family
-        for leaves, calls in family.recalled[self._reads_seen :]:
-            if not calls or self._name_in_reads in calls or not self._is_entered:
-                family.passes(leaves, self._own_log)
+        for read in family.recalled[self._reads_seen :]:
+            if not read.calls or self._name_in_reads in read.calls or not self._is_entered:
+                family.passes(read.leaves, self._own_log)
             self._reads_seen += 1
         return Echoing(self._own_log, vouched)

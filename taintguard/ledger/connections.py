@@ -43,6 +43,7 @@ class Connection(HeldAcrossForks):
         self._database: sqlite3.Connection | None = None
         self._closed = False
         self._patience_ms = 0
+        self.syncs: bool | None = None  # for its user, to note how it last set `synchronous`
         self._deadline = [0.0]  # in a list, so that SQLite's callback holds no reference to `self`
 
     @contextmanager
@@ -93,7 +94,7 @@ class Connection(HeldAcrossForks):
         database.set_progress_handler(
             map(operator.gt, iter(time.monotonic, None), deadlines).__next__, 100_000
         )
-        self._patience_ms = 0
+        self._patience_ms, self.syncs = 0, None
         return database
 
     def _disconnect(self) -> None:

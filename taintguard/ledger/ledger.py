@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
+
+import msgspec
 
 from taintguard.errors import LedgerError
 from taintguard.ledger import events, records
@@ -17,7 +19,7 @@ from taintguard.ledger.cells import Cells
 from taintguard.ledger.counters import Counters
 from taintguard.ledger.events import Event, EventQueue, Queued
 from taintguard.ledger.keyfile import KeySource
-from taintguard.ledger.keys import Keyring
+from taintguard.ledger.keys import Key, Keyring
 from taintguard.ledger.lessons import Lessons
 from taintguard.ledger.links import Links
 from taintguard.ledger.measured import Measured
@@ -35,15 +37,24 @@ from taintguard.telemetry.metrics import Metrics
 
 FILE_NAME = "ledger.db"
 _OPENING_SECONDS = 5.0  # the least that opening may take, however short the timeout for look-ups
+# Where the records of an item's key are and, failing those, the others that count. Oldest key first.
+_Question = tuple[tuple[bytes, ...], tuple[bytes, ...]]
 
 
-class Proof(NamedTuple):
+class Proof(msgspec.Struct, frozen=True):
     """The records of one item, oldest first."""
 
     records: list[Record]
     by_key: bool = False
     damaged: bool = False
     erased: bool = False
+
+    @classmethod
+    def of(cls, found: list[Record | None], by_key: bool) -> "Proof":
+        sound = [*filter(None, found)]
+        # The damaged one may have been the least trusted, so the rest prove nothing.
+        damaged, erased = len(sound) < len(found), records.ERASED in sound
+        return cls([] if damaged or erased else sound, by_key, damaged, erased)
 
 
 class Ledger:
@@ -101,42 +112,32 @@ class Ledger:
             addresses = [item.address(key, record.claim) for key in ring.finding]
             rows.append(records.seal(record, addresses[0], ring.writing))
             rivals.append(addresses)
-        return self.backend.add_records(rows, rivals, deadline, self.links.statements(links, pin=True))
+        also = self.links.statements(links, pin=True) if links else ()
+        return self.backend.add_records(rows, rivals, deadline, also)
 
     def retire(self, replaced: Sequence[RowId], deadline: float) -> None:
         self.backend.remove_records(replaced, deadline)
 
     def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
         """In one query. Equal items get the same `Proof` object."""
-        self.keys.follow(deadline)
-        questions = [self._prefixes(item) for item in items]
-        distinct = list(dict.fromkeys(questions))
-        prefixes = list({prefix for question in distinct for group in question for prefix in group})
+        finding = self.keys.follow(deadline).finding
+        questions = [_prefixes(item, finding) for item in items]
+        prefixes = [*{prefix for keyed, others in questions for prefix in keyed + others}]
         rows = self.backend.find_records(prefixes, deadline)
         self.revocations.refresh_if_due(deadline, is_reachable=True)
-        found = {
-            prefix: [records.unseal(row, self.keys) for row in its_rows]
-            for prefix, its_rows in zip(prefixes, rows, strict=True)
-        }
-        proofs = {}
-        for question in distinct:
-            keyed, others = ([record for prefix in group for record in found[prefix]] for group in question)
-            sound = [record for record in keyed or others if record is not None]
-            # The damaged one may have been the least trusted, so the rest prove nothing.
-            damaged = len(sound) < len(keyed or others)
-            erased = records.ERASED in sound
-            proofs[question] = Proof([] if damaged or erased else sound, bool(keyed), damaged, erased)
-        return [proofs[question] for question in questions]
-
-    def _prefixes(self, item: Item) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
-        """Where its key's records are and, failing those, the others that count. Oldest key first."""
-        fingerprints = {key: item.fingerprint(key) for key in reversed(self.keys.finding)}
-        if item.key is None:
-            return (), tuple(fingerprints.values())
-        return (
-            tuple(fingerprint + item.key_slot(key, item.key) for key, fingerprint in fingerprints.items()),
-            tuple(fingerprint + UNKEYED for fingerprint in fingerprints.values()),
-        )
+        found = dict(zip(prefixes, rows, strict=True))
+        opened: dict[bytes, list[Record | None]] = {}
+        proofs: dict[_Question, Proof] = {}
+        for question in questions:
+            if question not in proofs:
+                by_key = any(map(found.__getitem__, question[0]))
+                its: list[Record | None] = []
+                for prefix in question[0 if by_key else 1]:
+                    if prefix not in opened:
+                        opened[prefix] = [records.unseal(row, self.keys) for row in found[prefix]]
+                    its += opened[prefix]
+                proofs[question] = Proof.of(its, by_key)
+        return [*map(proofs.__getitem__, questions)]
 
     def events_of(self, run_id: str) -> list[Event | None]:
         """A run's events in order, with None for each that was tampered with."""
@@ -156,6 +157,19 @@ class Ledger:
             self.events.close()
         finally:
             self.backend.close()
+
+
+def _prefixes(item: Item, finding: Sequence[Key]) -> _Question:
+    keyed: tuple[bytes, ...] = ()
+    others: tuple[bytes, ...] = ()
+    for key in reversed(finding):
+        fingerprint = item.fingerprint(key)
+        if item.key is None:
+            others += (fingerprint,)
+        else:
+            keyed += (fingerprint + item.key_slot(key, item.key),)
+            others += (fingerprint + UNKEYED,)
+    return keyed, others
 
 
 def home_folder(home: str | os.PathLike[str] | None) -> Path:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
@@ -43,8 +43,9 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
     via: list[tuple[str, str]] = msgspec.field(default_factory=list)  # a field's origin, and its tool's
 
     def __post_init__(self) -> None:
-        if not all(place[0] >= 0 and 0 <= place[3] < len(self.provenances) for place in self.places):
-            raise ValueError("a place names no leaf or no provenance")
+        for leaf, _, _, provenance, _ in self.places:
+            if leaf < 0 or not 0 <= provenance < len(self.provenances):
+                raise ValueError("a place names no leaf or no provenance")
 
     @classmethod
     def of(
@@ -112,7 +113,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 ERASED = Record("", 0, "", "", Claim.of(None, UNKNOWN_LABEL, ()))
 
 
-class Item(NamedTuple):
+class Item(msgspec.Struct, frozen=True):
     """Content in a store, and its key if the call shows one."""
 
     store: str

@@ -4,7 +4,9 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,7 @@ class SqliteBackend:
     def __init__(self, path: Path, deadline: float, *, fsync: bool = False) -> None:
         create_private_file(path)
         self._fsync = fsync
-        self._path = path
+        self._path, self._name = path, os.fspath(path)
         self._inode = path.stat().st_ino
         # Two, so that a write waiting for another process never holds up a read.
         self._reader, self._writer = Connection(path), Connection(path)
@@ -86,15 +88,20 @@ class SqliteBackend:
     @contextmanager
     def _transaction(self, deadline: float, *, fsync: bool = True) -> Iterator[sqlite3.Connection]:
         with self._writer.use(deadline) as database:
-            self._check_file()
-            database.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
-            database.execute("BEGIN IMMEDIATE")
+            self._begin(database, fsync)
             yield database
             database.execute("COMMIT")
 
+    def _begin(self, database: sqlite3.Connection, fsync: bool) -> None:
+        self._check_file()
+        if self._writer.syncs is not fsync:
+            database.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
+            self._writer.syncs = fsync
+        database.execute("BEGIN IMMEDIATE")
+
     def _check_file(self) -> None:
         """SQLite would go on with pages that no other process can see."""
-        found = os.stat(self._path)
+        found = os.stat(self._name)
         if found.st_ino != self._inode or not found.st_size:
             raise LedgerError(f"{self._path} was replaced or emptied; restart to use the new file")
 
@@ -116,12 +123,20 @@ class SqliteBackend:
         deadline: float,
         also: Sequence[Sql] = (),
     ) -> list[Committed]:
-        if not self._fsync:
-            with self._transaction(deadline, fsync=False) as database:
-                if not any(_has_record(database, content) for content in contents_of(rivals)):
-                    return _add_records(database, rows, rivals, also)
-        with self._transaction(deadline) as database:  # another, since one that has begun cannot be switched
-            return _add_records(database, rows, rivals, also)
+        with self._writer.use(deadline) as database:
+            self._begin(database, self._fsync)
+            are_new = not any(map(partial(_has_record, database), contents_of(rivals)))
+            if not are_new and not self._fsync:
+                database.execute("ROLLBACK")  # one that has begun cannot be switched
+                self._begin(database, True)
+            _run(database, also)
+            earlier = [[] if are_new else _records_at(database, each) for each in rivals]
+            committed = []
+            for row, its_earlier in zip(rows, earlier, strict=True):
+                seq = database.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?)", row).lastrowid or 0
+                committed.append(Committed((seq, row.address), its_earlier))
+            database.execute("COMMIT")
+        return committed
 
     def remove_records(self, ids: Sequence[RowId], deadline: float) -> None:
         with self._transaction(deadline) as database:
@@ -131,15 +146,11 @@ class SqliteBackend:
         found: list[list[RecordRow]] = [[] for _ in prefixes]
         with self._reader.use(deadline) as database:
             for first in range(0, len(prefixes), _PREFIXES_PER_QUERY):
-                batch = list(enumerate(prefixes[first : first + _PREFIXES_PER_QUERY], first))
-                rows = database.execute(
-                    f"""SELECT seq, column1, address, version, key_id, sealed
-                    FROM (VALUES {",".join(["(?,?,?)"] * len(batch))})
-                    CROSS JOIN records ON address BETWEEN column2 AND column3""",
-                    [part for at, prefix in batch for part in (at, prefix, prefix + AFTER_ANY_SUFFIX)],
-                )
-                for _, at, *row in sorted(rows, key=lambda row: row[0]):
-                    found[at].append(RecordRow(*row))
+                batch: list[int | bytes] = []
+                for at, prefix in enumerate(prefixes[first : first + _PREFIXES_PER_QUERY], first):
+                    batch += at, prefix, prefix + AFTER_ANY_SUFFIX
+                for row in sorted(database.execute(_finding(len(batch) // 3), batch), key=itemgetter(0)):
+                    found[row[1]].append(RecordRow(*row[2:]))
         return found
 
     def add_events(self, rows: Sequence[EventRow], deadline: float, also: Sequence[Sql] = ()) -> None:
@@ -214,18 +225,16 @@ def _has_record(database: sqlite3.Connection, content: bytes) -> bool:
     return bool(database.execute(select, (content, content + AFTER_ANY_SUFFIX)).fetchall())
 
 
-def _add_records(
-    database: sqlite3.Connection,
-    rows: Sequence[RecordRow],
-    rivals: Sequence[Sequence[bytes]],
-    also: Sequence[Sql],
-) -> list[Committed]:
-    _run(database, also)
+def _records_at(database: sqlite3.Connection, addresses: Sequence[bytes]) -> list[RowId]:
     select = "SELECT seq, address FROM records WHERE address = ?"
-    earlier = [[row for at in each for row in database.execute(select, (at,))] for each in rivals]
-    insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?)"
-    added = [(database.execute(insert, row).lastrowid or 0, row.address) for row in rows]
-    return list(map(Committed, added, earlier))
+    return [row for address in addresses for row in database.execute(select, (address,))]
+
+
+@lru_cache(maxsize=8)
+def _finding(prefixes: int) -> str:
+    return f"""SELECT seq, column1, address, version, key_id, sealed
+        FROM (VALUES {",".join(["(?,?,?)"] * prefixes)})
+        CROSS JOIN records ON address BETWEEN column2 AND column3"""
 
 
 def _cells(database: sqlite3.Connection, column: str, values: Sequence[object]) -> list[CellRow]:

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from concurrent.futures import Future
 from typing import Any, Final, NamedTuple
 
+import msgspec
+
 from taintguard.state import RunState
 from taintguard.values.content import holds_text
 from taintguard.values.shapes import COLLECTIONS, fields_of, scalar_text
@@ -15,14 +17,18 @@ MISSING: Final = object()  # from `Method.without`: the caller gets a KeyError
 # How a store says that it has no such item or no more, or cannot be asked.
 _NO_ANSWER = (LookupError, StopIteration, StopAsyncIteration, OSError, NotImplementedError)
 
+_TOKEN = re.compile("[!-~]{0,64}")
+
 # Takes content and its key, and returns the content to store in its place.
 Save = Callable[[Any, Any], Any]
 
 
 def is_plain_token(value: object) -> bool:
     """A name, an id or a handle, as opposed to text or a structure of it, which a model might be shown."""
+    if value is None:
+        return True
     if (text := scalar_text(value)) is not None:
-        return re.fullmatch("[!-~]{0,64}", text) is not None
+        return _TOKEN.fullmatch(text) is not None
     is_content = fields_of(value) is not None or isinstance(value, (*COLLECTIONS, Iterator, AsyncIterator))
     return not (is_content and holds_text(value))
 
@@ -74,13 +80,15 @@ class Call:
 
     def find(self, parameter: int | str, usual_names: Iterable[str] = ()) -> int | str | None:
         """Where in `arguments` a parameter is. `usual_names` are tried if the signature does not name it."""
+        if parameter in self.arguments:
+            return parameter
         names = self._parameters.names
-        places: list[int | str] = [parameter]
+        places: list[int | str] = []
         if isinstance(parameter, int):
             places += names[parameter : parameter + 1] or usual_names
         elif parameter in names[: self._parameters.positional]:
             places.append(names.index(parameter))
-        return next((place for place in places if place in self.arguments), None)
+        return next(filter(self.arguments.__contains__, places), None)
 
     def get(self, parameter: int | str | None, usual_names: Iterable[str] = ()) -> Any:
         place = None if parameter is None else self.find(parameter, usual_names)
@@ -102,7 +110,7 @@ class Call:
 
     def is_default(self, result: object) -> bool:
         """Whether `get(key, default)` missed, and gave back the caller's own default."""
-        return any(default is result for default in self._defaults())
+        return id(result) in map(id, self.arguments.values()) and id(result) in map(id, self._defaults())
 
     def default(self, otherwise: Any = None) -> Any:
         return next(iter(self._defaults()), otherwise)
@@ -112,8 +120,12 @@ class Call:
         return [self.arguments[place] for place in places if place is not None and place in self.arguments]
 
     def split(self) -> tuple[list[Any], dict[str, Any]]:
-        args = [value for place, value in self.arguments.items() if isinstance(place, int)]
-        kwargs = {place: value for place, value in self.arguments.items() if isinstance(place, str)}
+        args, kwargs = [], {}
+        for place, value in self.arguments.items():
+            if isinstance(place, int):
+                args.append(value)
+            else:
+                kwargs[place] = value
         return args, kwargs
 
     def make(self) -> Any:
@@ -127,7 +139,7 @@ class Call:
         return getattr(type(self.store), self.name)(self.proxy, *args, **kwargs)
 
 
-class Reading(NamedTuple):
+class Reading(msgspec.Struct, frozen=True):
     """One way to take an entry apart: the item as it was written, and what came with it."""
 
     content: Any
@@ -136,7 +148,7 @@ class Reading(NamedTuple):
     added_unless_keyed: Sequence[Any] = ()  # an id that only a record of that key can vouch for
 
 
-class Found(NamedTuple):
+class Found(msgspec.Struct, frozen=True):
     """One entry of a result. The first reading with a record counts; with none, `shown` is unknown."""
 
     shown: Any
@@ -180,7 +192,11 @@ class Method:
 
     def taken(self, call: Call, result: Any, count: int) -> Sequence[bool | None]:
         """For each of the `count` items that were saved, whether the store took it. None: it may have."""
-        return [None if result is False or isinstance(result, Future | Awaitable) else True] * count
+        return [
+            None
+            if result is False or (result is not None and isinstance(result, Future | Awaitable))
+            else True
+        ] * count
 
     def wrote_nothing(self, error: Exception) -> bool:
         """Whether this error proves that the store took no item."""

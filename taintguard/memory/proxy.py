@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from functools import cache, lru_cache
+from types import CoroutineType
 from typing import Any
 
 import wrapt
@@ -93,6 +94,7 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
         self._self_settings = settings
         self._self_notes: dict[str, Any] = {}  # what a profile keeps between calls
         self._self_parameters: dict[str, Parameters] = {}
+        self._self_plain: set[str] = set()  # the methods that show no sign of being async
         self._self_returned_coroutine: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
@@ -136,11 +138,16 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
         call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs, self)
         call.looked_up = name, function
         interception = Interception(self._self_store, method, call)
-        if is_async(function):
-            return drive_async(interception.steps())
-        seems_async = name in self._self_returned_coroutine or method.is_awaitable or _wraps_async(function)
+        if name not in self._self_plain:
+            if is_async(function):
+                return drive_async(interception.steps())
+            if not _wraps_async(function):
+                self._self_plain.add(name)
+        seems_async = (
+            name in self._self_returned_coroutine or method.is_awaitable or name not in self._self_plain
+        )
         result = drive(interception.steps(seems_async=seems_async))
-        if inspect.iscoroutine(result):
+        if type(result) is CoroutineType:
             self._self_returned_coroutine.add(name)
         return result
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+
+import msgspec
 
 from taintguard import context
 from taintguard.calls import Blocking, Doing, Outcome
@@ -19,13 +20,13 @@ from taintguard.telemetry import Span
 from taintguard.values.content import holds_text
 
 
-class _Match(NamedTuple):
+class _Match(msgspec.Struct, frozen=True):
     reading: Reading
     item: Item
     proof: Proof
 
 
-class Checked(NamedTuple):
+class Checked(msgspec.Struct, frozen=True):
     """One entry of a result, with what the ledger says of it. No run has read it yet."""
 
     store: Store
@@ -51,7 +52,7 @@ class Checked(NamedTuple):
         return mix([label, UNKNOWN_LABEL]) if _extras(self.match) else label
 
 
-class _Tally(NamedTuple):
+class _Tally(msgspec.Struct, frozen=True):
     items: int
     labelled: int
     label: Label | None  # of all that was read

@@ -157,5 +157,5 @@ class Writes:
         if isinstance(receipt, str) and is_plain_token(receipt) and len(self._writes) == 1:
             [(item, record)] = self._writes
             if item.key is None:
-                keyed = item._replace(key=self._store.item(None, receipt).key)
+                keyed = Item(item.store, item.content, self._store.item(None, receipt).key)
                 yield from self._commit([(keyed, msgspec.structs.replace(record, id=new_id()))])

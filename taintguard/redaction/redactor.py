@@ -53,6 +53,8 @@ class Redactor:
 
     def _redact(self, node: Any, name: str, depth: int) -> Any:
         check_depth(depth)
+        if type(node) is str:
+            return node if (clean := self._redact_string(node, name, depth)) == node else clean
         if node is None or isinstance(node, bool):
             return node
         if (text := scalar_text(node)) is not None:
@@ -144,7 +146,7 @@ class Redactor:
     def _redact_text(self, text: str) -> str:
         data = text.encode("utf-8", "surrogatepass")
         for _ in range(3):  # a mask can uncover a secret that the text before it had swallowed
-            if not (spans := list(find_secrets(data))):
+            if not (spans := find_secrets(data)):
                 break
             data = _masked(data, spans, MASK.encode())
             text = data.decode("utf-8", "surrogatepass")

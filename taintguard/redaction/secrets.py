@@ -171,12 +171,14 @@ def _compiled(number: int) -> Any:
     return re2.compile(_RULES[number].pattern.encode(), _options())
 
 
-def find_secrets(data: bytes) -> Iterator[Span]:
+def find_secrets(data: bytes) -> list[Span]:
     """Where the secrets are in UTF-8 text. Spans may overlap."""
+    spans: list[Span] = []
     # The last pattern always matches. RE2 reports a failure as no match at all, and then every rule runs.
     for number in _screen().Match(data) or range(len(_RULES)):
         if number < len(_RULES):
-            yield from _apply(number, data)
+            spans += _apply(number, data)
+    return spans
 
 
 def _apply(number: int, data: bytes) -> Iterator[Span]:

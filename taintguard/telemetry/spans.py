@@ -76,7 +76,7 @@ class Span:
 
     def activate(self) -> Callable[[], None]:
         """Make this the parent of new spans, until the returned function is called."""
-        if not self.id:  # with no SDK there is nothing to pass on
+        if not self._span.get_span_context().is_valid:  # with no SDK there is nothing to pass on
             return lambda: None
         token = context.attach(trace.set_span_in_context(self._span))
         return lambda: context.detach(token)

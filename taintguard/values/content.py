@@ -8,7 +8,9 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, TypeGuard
+
+import msgspec
 
 from taintguard.errors import ContentError
 from taintguard.values.shapes import COLLECTIONS, attributes_of, declared_fields, fields_of, scalar_text
@@ -27,7 +29,7 @@ class JsonText(str):
     __slots__ = ()
 
 
-class Content(NamedTuple):
+class Content(msgspec.Struct, frozen=True):
     canonical: bytes
     leaves: list[str]
 
@@ -37,6 +39,8 @@ def flatten(item: object, *, floats: FloatRule | None = None) -> Content:
 
     Raises `ContentError` for an unsupported type, a cycle, or content past a limit.
     """
+    if _is_plain_text(item):
+        return Content(f"s{len(item)}:{item}".encode("utf-8", "surrogatepass"), [item])
     walker = Walker(floats)
     walker.walk(item, 0)
     return Content("".join(walker.canonical).encode("utf-8", "surrogatepass"), _with_json(walker.leaves))
@@ -44,6 +48,8 @@ def flatten(item: object, *, floats: FloatRule | None = None) -> Content:
 
 def leaves_seen(content: object) -> list[str]:
     """The leaves of something read or passed. An unsupported object shows what text it can."""
+    if _is_plain_text(content):
+        return [content]
     walker = _LenientWalker()
     walker.walk(content, 0)
     return _with_json(walker.leaves)
@@ -61,9 +67,16 @@ def holds_text(content: object) -> bool:
 
 def leaves_judged(argument: object) -> list[str]:
     """The leaves that a rule must pass: all that the model chose, so dict keys but not field names."""
+    if _is_plain_text(argument):
+        return [argument]
     walker = _ArgumentWalker()
     walker.walk(argument, 0)
     return walker.leaves
+
+
+def _is_plain_text(content: object) -> TypeGuard[str]:
+    """Most content is, and needs no walk."""
+    return type(content) is str and len(content) <= MAX_SIZE and not _OPENS_JSON.match(content)
 
 
 def check_depth(depth: int) -> None:

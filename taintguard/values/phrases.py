@@ -47,8 +47,10 @@ class Phrases:
         self._sources: list[Source] = []  # of each window
         self._postings: defaultdict[str, list[int]] = defaultdict(list)
         self._lines: dict[str, Source | dict[Source, None]] = {}  # most have one
+        # Ever finer sieves for those lines, by their words in lower case.
+        self._first_words: set[str] = set()
         self._lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of an opening
-        self._opening_sizes: set[int] = set()
+        self._line_hashes: set[int] = set()
         self._windows_read = 0
 
     def __len__(self) -> int:
@@ -57,10 +59,11 @@ class Phrases:
     def add(self, line: Line, source: Source) -> None:
         if not (words := line.lowered) or not self._is_new(line, source):
             return
-        self._opening_sizes.add(len(opening := tuple(words[:_OPENING])))
-        lengths = self._lengths.get(hash(opening), ())
+        self._first_words.add(words[0])
+        self._line_hashes.add(hash(tuple(words)))
+        lengths = self._lengths.get(opening := hash(tuple(words[:_OPENING])), ())
         if len(words) not in lengths and len(lengths) < _MAX_LENGTHS:
-            self._lengths[hash(opening)] = (*lengths, len(words))
+            self._lengths[opening] = (*lengths, len(words))
         if len(words) <= _WINDOW and _EDGE not in line.text:
             self._add_window(line.text, words, source)
             return
@@ -148,15 +151,16 @@ class Phrases:
             start, end = line.core()
             holders = self._search(rarest if effort.spend(len(rarest)) else (), line, start, end)
             yield 0, len(words), [*holders, *self._sources_of(line.text[start:end])]
-        for size in [size for size in self._opening_sizes if size < len(words)]:
-            openings = map(hash, zip(*[words[at:] for at in range(size)], strict=False))
-            for first in compress(count(), map(self._lengths.__contains__, openings)):
-                for length in self._lengths[hash(tuple(words[first : first + size]))]:
+        for first in compress(count(), map(self._first_words.__contains__, words)):
+            for size in range(1, min(_OPENING, len(words) - first) + 1):
+                for length in self._lengths.get(hash(tuple(words[first : first + size])), ()):
                     if (
-                        length < len(words)
-                        and (last := first + length) <= len(words)
-                        and effort.spend(length)
+                        length == len(words)
+                        or (last := first + length) > len(words)
+                        or not effort.spend(length)
                     ):
+                        continue
+                    if hash(tuple(words[first:last])) in self._line_hashes:
                         yield first, last, self._sources_of("".join(line.parts()[2 * first + 1 : 2 * last]))
 
     def _sources_of(self, core: str) -> list[Source]:

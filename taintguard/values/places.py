@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from taintguard.labels import UNSEEN, Provenance, unite
+import msgspec
+
+from taintguard.labels import Provenance, unite
 from taintguard.values.content import JsonText
 from taintguard.values.echo import MutedWords
 from taintguard.values.forms import inner_values
@@ -17,7 +18,7 @@ MASK = "[redacted]"
 Span = tuple[int, int]
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct):
     """Characters `start` to `end` of a leaf, and where the writer saw them.
 
     With `muted` None, they are one value. Otherwise they are copied text: each name or phrase in it has the
@@ -39,23 +40,23 @@ def locate(leaves: Sequence[str], index: ValueIndex, values: set[str]) -> list[P
     locator = _Locator(index, Effort(200_000 + 4 * sum(map(len, leaves))))
     places = locator.locate(leaves)
     values |= locator.values
-    values.update(
-        leaves[p.leaf][p.start : p.end] for p in places if p.muted is not None and p.end - p.start < 100
-    )
+    for place in places:
+        if place.muted is not None and place.end - place.start < 100:
+            values.add(leaves[place.leaf][place.start : place.end])
     return places
 
 
 def restore(leaves: Sequence[str], places: Callable[[], Iterable[Place]], index: ValueIndex) -> None:
     """Give the values of an item that was read the provenance that its record names."""
-    for leaf, start, end, provenance, muted in places():
-        if leaf >= len(leaves) or not leaves[leaf]:
+    for place in places():
+        if place.leaf >= len(leaves) or not (text := leaves[place.leaf]):
             continue  # this read showed the item but not its key, or the reverse
-        text = leaves[leaf]
-        if muted is None:
-            index.add_value(text[start:end], provenance)
+        if place.muted is None:
+            index.add_value(text[place.start : place.end], place.provenance)
         else:
-            echo = MutedWords(frozenset(text[first:last] for first, last in muted)) if muted else None
-            index.add_phrases(text[start:end], Source(provenance, echo))
+            muted = frozenset(text[first:last] for first, last in place.muted)
+            source = Source(place.provenance, MutedWords(muted) if muted else None)
+            index.add_phrases(text[place.start : place.end], source)
 
 
 class _Locator:
@@ -79,7 +80,7 @@ class _Locator:
         if text and text not in self.values:
             self.values.add(text)
             provenance = self._index.trace_written(text)
-            if provenance != UNSEEN:
+            if provenance.proven or provenance.suspected:
                 self._places.append(Place(leaf, start, start + len(text), provenance))
 
     def _locate_line(self, leaf: int, start: int, text: str) -> None:

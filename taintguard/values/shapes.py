@@ -15,6 +15,7 @@ from taintguard.errors import ContentError
 BYTES = (bytes, bytearray, memoryview)
 COLLECTIONS = (list, tuple, Set, Sequence, ValuesView)
 
+_NO_SCALARS = frozenset({dict, list, tuple, type(None)})
 # Known by module, so that pydantic need not be installed. Their `str()` is their whole value.
 _ADDRESS_MODULES = frozenset({"ipaddress", "pydantic.networks", "pydantic_core._pydantic_core"})
 
@@ -23,6 +24,10 @@ def scalar_text(value: object) -> str | None:
     """A scalar as JSON encoders spell it, without quotes. None for anything else."""
     if type(value) is str:
         return value
+    if type(value) in _NO_SCALARS:
+        return None
+    if type(value) is int:
+        return _number_text(value)
     if isinstance(value, Enum):
         return scalar_text(value.value)
     if isinstance(value, str):

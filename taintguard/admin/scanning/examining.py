@@ -180,7 +180,8 @@ def _holds_secret(store: Store, found: Found) -> bool:
     try:
         leaves = leaves_seen(found.shown)  # an object that is no data shows its text here
         wholes: list[Any] = [found.shown, leaves]
-        for content, key, *_ in found.readings[:1]:  # a name, such as `password`, can mark one
+        for reading in found.readings[:1]:  # a name, such as `password`, can mark one
+            content, key = reading.content, reading.key
             if isinstance(key, list | tuple):
                 wholes += [{name: content} for name in key if isinstance(name, str)][-1:]
             elif isinstance(key, str) and any(

@@ -135,7 +135,7 @@ class _Get(ReadMethod):
         """The usual readings stay, for a plain value, and for what `put` or a user's profile wrote."""
         if not usual or not (found := found_entry(entry, call.get(0, ["key"]))).readings:
             return usual
-        return [found._replace(readings=[*found.readings, *usual[0].readings])]
+        return [Found(found.shown, [*found.readings, *usual[0].readings], found.key_only)]
 
 
 class _List(Many):
