@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -28,21 +29,21 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, fsync):
         self.port = free_port()
-        self._programs, self._folder = programs, folder
+        self._programs, self.folder, self._fsync = programs, folder, fsync
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(folder, self._user)
         self._run("initdb", "--auth=trust", "--username=tests", "--encoding=UTF8", "--locale=C", "--no-sync")
 
     def _run(self, name, *args):
-        command = [self._programs / name, "-D", self._folder, *args]
+        command = [self._programs / name, "-D", self.folder, *args]
         subprocess.run(command, user=self._user, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c max_connections=200"
-        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self._fsync} -c max_connections=200"
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "-o", options)
 
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
@@ -58,14 +59,22 @@ class Postgres:
         return f"{self.url('postgres')}?options=-csearch_path%3D{name}"
 
 
-@pytest.fixture(scope="session")
-def postgres():
+@contextmanager
+def running_postgres(fsync="off"):
     initdb = program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
     with tempfile.TemporaryDirectory(prefix="taintguard-postgres-") as folder:
-        server = Postgres(initdb.parent, folder)
+        server = Postgres(initdb.parent, folder, fsync)
         server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
         yield server
-        server.stop()
 
 
 @pytest.fixture
