@@ -12,6 +12,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -21,7 +22,7 @@ from taintguard.ledger.backend import CellRow, EventRow, RecordRow
 from taintguard.ledger.postgres import PostgresBackend
 from taintguard.ledger.postgres import pool as postgres_pool
 from taintguard.ledger.postgres.schema import MIGRATIONS
-from tests.servers import free_port
+from tests.servers import free_port, running_postgres
 from tests.support import SUPPLIER, Notes, noise, sql
 from tests.test_ledger import new_key, origins, save, stored
 
@@ -37,12 +38,13 @@ def cell(address, sealed=b"", expires_at=None):
 
 
 class Relay:
-    """Stands before the server. It counts round trips, and can fall silent or lose a commit's answer."""
+    """Stands before the server. It counts round trips, and can fall silent, hang up or lose a commit's answer."""
 
     def __init__(self, port, url):
         self._listener, self._port = socket.create_server(("127.0.0.1", 0)), port
         self.url = url.replace(f":{port}/", f":{self._listener.getsockname()[1]}/")
         self.round_trips, self.is_silent, self.loses_a_commit = 0, False, False
+        self.hangs_up_on, self.hang_ups, self.clients = None, 0, []
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -53,6 +55,7 @@ class Relay:
     def _carry(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as server:
             speaker = server
+            self.clients.append(client)
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
@@ -63,6 +66,9 @@ class Relay:
                     return
                 if end is server and self.loses_a_commit and b"COMMIT" in data:
                     self.loses_a_commit = False
+                    return
+                if self.hangs_up_on and self.hangs_up_on in data:
+                    self.hang_ups += 1
                     return
                 self.round_trips += end is client and speaker is server
                 speaker = end
@@ -155,6 +161,51 @@ def test_a_write_is_one_round_trip_and_a_change_two(backend, relay):
     assert (relay.round_trips, committed.earlier) == (3, [])
 
 
+def test_the_round_trips_in_the_manual(make_guard, relay, monkeypatch):
+    for name in ("events.BATCH_SECONDS", "keys.SYNC_SECONDS", "revocations.FRESH_SECONDS"):
+        monkeypatch.setattr(f"taintguard.ledger.{name}", 3600)
+    guard = make_guard(ledger=relay.url)
+    notes = guard.memory(Notes(), name="notes")
+
+    def trips(method, *args):
+        relay.round_trips = 0
+        method(*args)
+        return relay.round_trips
+
+    with guard.run(prompt="Take notes"):
+        assert [trips(notes.put, key, key) for key in "abb"] == [2, 1, 2]
+        assert (trips(notes.get, "a"), trips(notes.read)) == (1, 1)
+
+
+def test_a_replica_is_passed_over_since_it_may_lack_a_revocation(make_guard, postgres, ledger_url):
+    with running_postgres() as replica:
+        make_guard(ledger=replica.url("postgres")).close()
+        replica.stop()
+        Path(replica.folder, "standby.signal").touch()
+        replica.start()
+        with pytest.raises(LedgerError, match="hot standby"):
+            make_guard(ledger=replica.url("postgres"))
+        both = ledger_url.replace("@", f"@127.0.0.1:{replica.port},")
+        save(make_guard(ledger=both), store := Notes())
+    assert origins(make_guard(), store) == {SUPPLIER}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the options have other names elsewhere")
+def test_an_idle_connection_to_a_host_that_is_gone_ends_within_a_minute(backend):
+    with backend._reader.transaction(soon()) as (connection, _):
+        with socket.socket(fileno=os.dup(connection.fileno())) as end:
+            options = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT
+            idle, interval, count = (end.getsockopt(socket.IPPROTO_TCP, each) for each in options)
+    assert idle + interval * count <= 60
+
+
+def test_a_pooler_that_hangs_up_on_every_query_is_not_flooded(backend, relay):
+    relay.hangs_up_on = b"BEGIN"
+    with pytest.raises(LedgerError, match="was lost"):
+        backend.key_ids(soon(1))
+    assert 1 <= relay.hang_ups <= 10
+
+
 def test_a_restart_fails_no_call(make_guard, postgres):
     guard = make_guard('tools.pay.rules = [{ calls = 2, per = "day" }]', ledger_timeout=60)
     pay, store = guard.tool(lambda: "paid", name="pay"), Notes()
@@ -194,6 +245,30 @@ def test_a_record_that_is_sent_again_replaces_or_is_withdrawn_like_any_other(bac
         [[new if is_taken else old]],
         False,
     )
+
+
+def test_a_record_that_is_sent_again_waits_for_a_first_copy_that_is_still_on_its_way(backend, relay, home):
+    def wait_for(waiting):
+        deadline = soon()
+        while sql(home, "SELECT count(*) FROM pg_locks WHERE NOT granted") != [(waiting,)]:
+            assert time.monotonic() < deadline
+
+    # Holds a write up in its commit, as a slow disk or replica would.
+    sql(
+        home,
+        """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON records INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION stall()""",
+    )
+    with ThreadPoolExecutor() as pool, psycopg.connect(relay.url) as disk:
+        disk.execute("SELECT pg_advisory_xact_lock(1)")
+        writing = pool.submit(backend.add_records, [RecordRow(b"a", 1, "key", b"")], [[b"a"]], soon())
+        wait_for(1)
+        relay.clients[0].shutdown(socket.SHUT_RDWR)  # the writer's
+        wait_for(2)
+    backend.remove_records([writing.result()[0].added], soon())
+    assert backend.find_records([b"a"], soon()) == [[]]
 
 
 def test_a_server_that_never_answers_times_out_and_is_used_again_when_it_does(backend, relay, caplog):

@@ -1,5 +1,6 @@
 """The PostgreSQL ledger, shared by machines."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -23,13 +24,14 @@ from taintguard.ledger.records import now
 
 _EVENT_COLUMNS = ", ".join(EventRow._fields)
 # OFFSET 0 keeps the inner query apart, so that it is one probe of the index for each prefix.
-_FIND_RECORDS = f"""SELECT place, {", ".join(RecordRow._fields)}
+_FIND_RECORDS = f"""SELECT seq, place, {", ".join(RecordRow._fields)}
     FROM unnest($1::bytea[]) WITH ORDINALITY AS asked (prefix, place), LATERAL (
         SELECT * FROM taintguard_records WHERE address BETWEEN prefix AND prefix || $2 OFFSET 0
-    ) AS found ORDER BY seq"""
+    ) AS found"""
 # A write that is sent again must leave one copy, so that it can be withdrawn. No two seals are alike.
-_DROP_FIRST_COPIES = """WITH first_copies AS (
-    DELETE FROM taintguard_records WHERE address = ANY ($1::bytea[]) AND sealed = ANY ($4::bytea[])) """
+_DROP_COPIES = (
+    "DELETE FROM taintguard_records WHERE address = ANY ($1::bytea[]) AND sealed = ANY ($2::bytea[])"
+)
 # Locks each row that exists, and holds the place of each that does not with one that has expired.
 # Everyone goes in the order of the addresses, so nobody deadlocks.
 _LOCK_CELLS = """INSERT INTO taintguard_cells
@@ -80,17 +82,20 @@ class PostgresBackend:
         deadline: float,
         also: Sequence[Sql] = (),
     ) -> list[Committed]:
-        select = "SELECT seq, address FROM taintguard_records WHERE address = ANY ($1::bytea[]) ORDER BY seq"
-        add, columns = insert("records", rows, "RETURNING seq, address")
+        select = "SELECT seq, address FROM taintguard_records WHERE address = ANY ($1::bytea[])"
+        # The server may still be committing the first copy, unseen, when the second comes.
+        lock = ("SELECT pg_advisory_xact_lock($1::bigint)", (secrets.randbits(63),))
         *_, found, added = self._writer.run(
             deadline,
+            lock,
             FSYNC if self._fsync else (_FSYNC_IF_RECORDED, (contents_of(rivals), AFTER_ANY_SUFFIX)),
             *map(translated, also),
             (select, [[address for each in rivals for address in each]]),
-            (_DROP_FIRST_COPIES + add, columns),
+            insert("records", rows, "RETURNING seq, address"),
+            undo=[lock, (_DROP_COPIES, ([row.address for row in rows], [row.sealed for row in rows]))],
         )
         earlier: dict[bytes, list[RowId]] = {}
-        for seq, address in found:
+        for seq, address in sorted(found):
             earlier.setdefault(address, []).append((seq, address))
         return [
             Committed(row, [rival for address in each for rival in earlier.get(address, ())])
@@ -109,7 +114,7 @@ class PostgresBackend:
     def find_records(self, prefixes: Sequence[bytes], deadline: float) -> list[list[RecordRow]]:
         found: list[list[RecordRow]] = [[] for _ in prefixes]
         [rows] = self._reader.run(deadline, (_FIND_RECORDS, (list(prefixes), AFTER_ANY_SUFFIX)))
-        for place, *row in rows:
+        for _, place, *row in sorted(rows):
             found[place - 1].append(RecordRow(*row))
         return found
 

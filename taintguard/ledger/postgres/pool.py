@@ -5,8 +5,9 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any
 
 from taintguard.errors import LedgerError, needs_extra
@@ -18,7 +19,15 @@ with needs_extra("postgres"):
     import psycopg_pool
 
 _NAME = "taintguard"
-_DEFAULTS = {"application_name": _NAME, "connect_timeout": 5, "keepalives_idle": 30}
+_DEFAULTS = {
+    "application_name": _NAME,
+    "connect_timeout": 5,
+    "target_session_attrs": "primary",  # a replica that lags would show earlier labels, and hide revocations
+    "keepalives_idle": 30,
+    "keepalives_interval": 5,
+    "keepalives_count": 5,
+}
+_LOST = "the connection to PostgreSQL was lost"
 _MAX_CONNECTIONS = 5
 _RETRY_SECONDS = 0.25
 
@@ -52,19 +61,25 @@ class Pool(HeldAcrossForks):
         self._pool = _ProcessPool(self._options)
         self._has_connected = self._closed = False
 
-    def run(self, deadline: float, *statements: Statement) -> list[Rows]:
+    def run(self, deadline: float, *statements: Statement, undo: Sequence[Statement] = ()) -> list[Rows]:
         """One transaction in one round trip. It must be harmless to commit it twice."""
-        with self.transaction(deadline, *statements, COMMIT) as (_, results):
+        with self.transaction(deadline, *statements, COMMIT, undo=undo) as (_, results):
             return results[:-1]
 
     @contextmanager
-    def transaction(self, deadline: float, *opening: Statement) -> Iterator[tuple[Connection, list[Rows]]]:
-        """Begin with `opening`, which alone is sent again if the connection is lost. The caller commits."""
-        while True:
+    def transaction(
+        self, deadline: float, *opening: Statement, undo: Sequence[Statement] = ()
+    ) -> Iterator[tuple[Connection, list[Rows]]]:
+        """Begin with `opening`, and leave the commit to the caller.
+
+        If the connection is lost, `opening` alone is sent again, after `undo`.
+        """
+        for losses in count():
             connection, results = self._take(deadline), None
             try:
                 connection.deadline = deadline
-                results = connection.send(*opening, begin=True)
+                first = undo if losses else ()
+                results = connection.send(*first, *opening, begin=True)[len(first) :]
                 yield connection, results
                 return
             except BaseException as error:
@@ -72,9 +87,13 @@ class Pool(HeldAcrossForks):
                 if not isinstance(error, psycopg.OperationalError):
                     raise
                 if results is not None:
-                    raise LedgerError("the connection to PostgreSQL was lost") from None
+                    raise LedgerError(_LOST) from None
             finally:
                 self._pool.putconn(connection)
+            if losses >= _MAX_CONNECTIONS:  # new ones fail too, as at a pooler whose server is down
+                if time.monotonic() + 2 * _RETRY_SECONDS > deadline:
+                    raise LedgerError(_LOST)
+                time.sleep(_RETRY_SECONDS)
 
     def _take(self, deadline: float) -> Connection:
         while not self._closed and (patience := deadline - time.monotonic()) > 0:
