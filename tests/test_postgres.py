@@ -38,7 +38,7 @@ def cell(address, sealed=b"", expires_at=None):
 
 
 class Relay:
-    """Stands before the server. It counts round trips, and can fall silent, hang up or lose a commit's answer."""
+    """Stands before the server. It counts round trips, and can fall silent, hang up or lose an answer."""
 
     def __init__(self, port, url):
         self._listener, self._port = socket.create_server(("127.0.0.1", 0)), port
@@ -177,6 +177,15 @@ def test_the_round_trips_in_the_manual(make_guard, relay, monkeypatch):
         assert (trips(notes.get, "a"), trips(notes.read)) == (1, 1)
 
 
+@pytest.mark.parametrize(("setting", "waits"), [("off", ["off", "on"]), ("local", ["local", "local"])])
+def test_only_a_first_record_need_not_wait_for_the_disk(ledger_url, home, setting, waits):
+    with closing(PostgresBackend(f"{ledger_url}%20-csynchronous_commit%3D{setting}", soon())) as backend:
+        sql(home, "ALTER TABLE records ADD waits text DEFAULT current_setting('synchronous_commit')")
+        for address in (bytes(32) + b"one key", bytes(32) + b"another"):
+            backend.add_records([RecordRow(address, 1, "key", address)], [[address]], soon())
+    assert [each for (each,) in sql(home, "SELECT waits FROM records ORDER BY seq")] == waits
+
+
 def test_a_replica_is_passed_over_since_it_may_lack_a_revocation(make_guard, postgres, ledger_url):
     with running_postgres() as replica:
         make_guard(ledger=replica.url("postgres")).close()
@@ -192,10 +201,9 @@ def test_a_replica_is_passed_over_since_it_may_lack_a_revocation(make_guard, pos
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the options have other names elsewhere")
 def test_an_idle_connection_to_a_host_that_is_gone_ends_within_a_minute(backend):
-    with backend._reader.transaction(soon()) as (connection, _):
-        with socket.socket(fileno=os.dup(connection.fileno())) as end:
-            options = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT
-            idle, interval, count = (end.getsockopt(socket.IPPROTO_TCP, each) for each in options)
+    options = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT
+    with backend._reader.transaction(soon()) as (used, _), socket.socket(fileno=os.dup(used.fileno())) as end:
+        idle, interval, count = (end.getsockopt(socket.IPPROTO_TCP, each) for each in options)
     assert idle + interval * count <= 60
 
 

@@ -54,7 +54,7 @@ class PostgresBackend:
         # Two, so that writes waiting for another process never hold up a read.
         self._reader, self._writer = Pool(url), Pool(url)
         try:
-            with self._writer.transaction(deadline, FIND_LEDGER) as (connection, [exists]):
+            with self._writer.transaction(deadline, FIND_LEDGER, FSYNC) as (connection, [exists, is_hasty]):
                 if not exists and not create:
                     raise LedgerError("There is no ledger in that PostgreSQL database.")
                 migrate(connection, bool(exists))
@@ -62,6 +62,8 @@ class PostgresBackend:
         except BaseException:
             self.close()
             raise
+        # Asking whether a record must wait takes time, which is wasted where every commit waits anyway.
+        self._records_wait = fsync or not is_hasty
 
     def key_ids(self, deadline: float) -> list[str]:
         [rows] = self._reader.run(deadline, KEY_IDS)
@@ -88,7 +90,7 @@ class PostgresBackend:
         *_, found, added = self._writer.run(
             deadline,
             lock,
-            FSYNC if self._fsync else (_FSYNC_IF_RECORDED, (contents_of(rivals), AFTER_ANY_SUFFIX)),
+            FSYNC if self._records_wait else (_FSYNC_IF_RECORDED, (contents_of(rivals), AFTER_ANY_SUFFIX)),
             *map(translated, also),
             (select, [[address for each in rivals for address in each]]),
             insert("records", rows, "RETURNING seq, address"),
