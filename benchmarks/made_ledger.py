@@ -7,6 +7,7 @@ supplier directory or a web site, writes ten notes in three calls, and may try t
 import random
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,13 +128,15 @@ def text_of(record_id, iban):
     return f"Pay {iban} for the order that is filed as {record_id}"
 
 
-def build(home: Path, url: str | None, size: int) -> dict:
-    """Returns what there is to ask about."""
+def build(
+    home: Path, url: str | None, size: int, pauses: int = 0, pause: Callable[[], None] = lambda: None
+) -> dict:
+    """Returns what there is to ask about. `pause` is called `pauses` times, evenly among the records."""
     random.seed(size)
     ledger = Ledger.open(home, 3600, url)
     count, start = size // sum(_WRITES), now() - 30 * DAY
     notes, batch, records, marks = defaultdict(list), [], [], {"records": size, "start": start, "hops": 0}
-    hops = {}
+    hops, paused = {}, 0
     for number in range(count):
         customer = f"customer-{random.randrange(count // _RUNS_PER_CUSTOMER + 1)}"
         run = MadeRun(batch, start + 30 * DAY * number // count, random.choice(AGENTS), customer)
@@ -159,6 +162,11 @@ def build(home: Path, url: str | None, size: int) -> dict:
             marks |= {"run": run.id, "at": run.at, "principal": customer, "store": note.store}
             marks |= {"text": text_of(note.id, iban), "iban": iban}
         run.log("end", {"trusted": run.label.trusted, "internal": run.label.internal})
+        while paused < (number + 1) * pauses // count:
+            ledger.commit(records, ledger.deadline())
+            records.clear()
+            pause()
+            paused += 1
         if (number + 1) % _RUNS_PER_BATCH == 0 or number + 1 == count:
             ledger.commit(records, ledger.deadline())
             ledger.events._write(batch)
