@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import os
 import secrets
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,32 +19,37 @@ from functools import partial
 from threading import Barrier
 
 import psycopg
-from measuring import execute, p50_and_p99, schema, seconds_each, server, taking_notes
-from overhead import mac, note
+from databases import execute, schema, server
+from overhead import having_read, mac, note
 
 from taintguard import Guard
 
 Timed = tuple[float, list[float], float]  # when it began, the time of each write, and when it ended
 
 
+def timed(write: Callable[[int, str], object], barrier: Barrier, numbers: range) -> tuple[float, list[float]]:
+    notes, times = [note(number) for number in numbers], []
+    barrier.wait()
+    began = time.monotonic()
+    for number, text in zip(numbers, notes, strict=True):
+        start = time.perf_counter()
+        write(number, text)
+        times.append(time.perf_counter() - start)
+    return began, times
+
+
 def bare(url: str, barrier: Barrier, numbers: range) -> Timed:
-    notes = [note(number) for number in numbers]
-    with psycopg.connect(url, autocommit=True) as database:
-        barrier.wait()
-        began = time.monotonic()
-        times = seconds_each(
-            lambda text: database.execute("INSERT INTO bare VALUES (%s)", [mac(text)]), notes
+    with psycopg.connect(url, autocommit=True) as db:
+        result = timed(
+            lambda _, text: db.execute("INSERT INTO bare VALUES (%s)", [mac(text)]), barrier, numbers
         )
-    return began, times, time.monotonic()
+    return *result, time.monotonic()
 
 
 def guarded(home: str, url: str, barrier: Barrier, numbers: range) -> Timed:
-    notes = {number: note(number) for number in numbers}
-    with Guard(home=home, ledger=url) as guard, taking_notes(guard, notes.values()) as write:
-        barrier.wait()
-        began = time.monotonic()
-        times = seconds_each(write, notes.items())
-    return began, times, time.monotonic()
+    with Guard(home=home, ledger=url) as guard, having_read(guard, [note(number) for number in numbers]):
+        result = timed(guard.memory({}, name="notes").__setitem__, barrier, numbers)
+    return *result, time.monotonic()
 
 
 def together(writer: Callable[[Barrier, range], Timed], processes: int, writes: int) -> tuple[float, ...]:
@@ -53,7 +59,8 @@ def together(writer: Callable[[Barrier, range], Timed], processes: int, writes: 
     with spawn.Manager() as manager, ProcessPoolExecutor(processes, spawn) as pool:
         barrier = manager.Barrier(processes, timeout=600)
         began, times, ended = zip(*pool.map(partial(writer, barrier), shares), strict=True)
-    return processes * writes / (max(ended) - min(began)), *p50_and_p99([t for each in times for t in each])
+    every = sorted(seconds for each in times for seconds in each)
+    return len(every) / (max(ended) - min(began)), statistics.median(every), every[len(every) * 99 // 100]
 
 
 def compare(url: str, processes: int, writes: int) -> None:
@@ -78,8 +85,8 @@ def main() -> None:
     parser.add_argument("--writes", type=int, default=2000, help="by each process")
     parser.add_argument("--ledger", metavar="URL", default="new")
     options = parser.parse_args()
-    if options.writes < 2 or min(options.processes) < 1:
-        parser.error("it takes at least 1 process and 2 writes")
+    if min(options.writes, *options.processes) < 1:
+        parser.error("it takes at least 1 process and 1 write")
     with server(options.ledger) as url:
         names = ("server_version", "fsync", "synchronous_commit")
         settings = ", ".join(f"{name} {execute(url, f'SHOW {name}')[0][0]}" for name in names)
