@@ -41,12 +41,13 @@ RANDOM = random.Random(0)
 WORDS = ["".join(RANDOM.choices("etaoinshrdlucmfw", k=RANDOM.randint(2, 9))) for _ in range(20_000)]
 ZIPF = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 # Of a hundred words, how many have each shape.
-SHAPES = {"{}": 88, "{},": 6, "{title}": 3, "{}'s": 1, '"{}"': 0.5, "{}-like": 1, "{number}": 0.5}
+ORDINARY = {"{}": 89.5, "{},": 6, "{title}": 3, "{}'s": 1, '"{}"': 0.5}
+PROSE = ORDINARY | {"{}": 88, "{}-like": 1, "{number}": 0.5}
 
 
-def sentence() -> str:
+def sentence(mix: dict[str, float]) -> str:
     words = RANDOM.choices(WORDS, cum_weights=ZIPF, k=RANDOM.randint(6, 24))
-    shapes = RANDOM.choices([*SHAPES], [*SHAPES.values()], k=len(words))
+    shapes = RANDOM.choices([*mix], [*mix.values()], k=len(words))
     shaped = (
         shape.format(word, title=word.title(), number=RANDOM.randrange(2000))
         for shape, word in zip(shapes, words, strict=True)
@@ -54,11 +55,11 @@ def sentence() -> str:
     return f"{words[-1].title()} {' '.join(shaped).rstrip(',')}."
 
 
-def prose(size: int) -> str:
+def prose(size: int, mix: dict[str, float] = PROSE) -> str:
     """One paragraph of made-up words, as frequent as Zipf's law says."""
-    text = sentence()
+    text = sentence(mix)
     while len(text) < size:
-        text += " " + sentence()
+        text += " " + sentence(mix)
     return text[:size].rpartition(" ")[0]
 
 
@@ -68,9 +69,8 @@ def iban(number: int) -> str:
 
 def note(number: int) -> str:
     """1 KB, with three identifiers. Two notes of one number share those, and not their prose."""
-    return (
-        f"Pay {iban(number)} and tell user{number}@acme.example at https://acme.example/{number} {prose(930)}"
-    )
+    opening = f"Pay {iban(number)} and tell user{number}@acme.example at https://acme.example/{number}"
+    return f"{opening} {prose(930, ORDINARY)}"
 
 
 class Notes:

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from databases import execute, schema, server
 from made_ledger import build
-from overhead import WEB, having_read, inside, note
+from overhead import SITES, having_read, inside, note
 from timing import Cost, Work, compare
 
 from taintguard import Guard, GuardWarning
@@ -92,7 +92,7 @@ def measure(both: dict[str, Subject], calls: int) -> None:
     show("write", compare({name: writing(each.writer, {}, new) for name, each in both.items()}, calls))
     show("read", compare({name: each.reading() for name, each in both.items()}, calls))
     for each in both.values():
-        assert {WEB, "unknown"} & each.run.label.origins == {WEB}, "a note was read without its label"
+        assert {SITES[0], "unknown"} & each.run.label.origins == {WEB}, "a note was read without its label"
 
 
 def show_sizes(large: Subject) -> None:

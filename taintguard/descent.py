@@ -92,10 +92,10 @@ class Descent:
         """
         ledger = ledger or self._ledger
         with self._family.lock:
-            ends = [(each.lineage, len(each.lineage.links)) for each in self._basis]
-            links = [
-                link for lineage, _ in ends for link in lineage.links[lineage.committed.get(ledger, 0) :]
-            ]
+            links, ends = [], []
+            for each in self._basis:
+                links += each.lineage.links[each.lineage.committed.get(ledger, 0) :]
+                ends.append((each.lineage, len(each.lineage.links)))
 
         def confirm() -> None:
             for lineage, end in ends:

@@ -72,10 +72,8 @@ def unite(provenances: Iterable[Provenance]) -> Provenance:
     distinct.discard(UNSEEN)
     if len(distinct) < 2:
         return distinct.pop() if distinct else UNSEEN
-    return Provenance(
-        frozenset().union(*(each.proven for each in distinct)),
-        frozenset().union(*(each.suspected for each in distinct)),
-    )
+    proven, suspected = zip(*distinct, strict=True)
+    return Provenance(frozenset().union(*proven), frozenset().union(*suspected))
 
 
 def kind_of(origin: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Annotated
 
 import msgspec
@@ -64,7 +65,7 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def value_origins(self) -> set[str]:
-        return {origin for proven, suspected in self.provenances for origin in proven + suspected}
+        return set().union(*chain.from_iterable(self.provenances))
 
     def under(
         self, in_force: InForce, by: Author | None, store: str | None, leaves: Sequence[str]

@@ -96,7 +96,7 @@ class Interception:
             found = self._method.found(self._call, result)
             if found and self._store.withhold:
                 return (yield from self._withholding(span).from_result(self._method, result, found))
-            if self._run and not found and not is_read and self._method.operation:
+            if result is not None and self._run and not found and not is_read and self._method.operation:
                 self._run.recall_token(result, context.running_calls())
             outcome = Outcome(self._method.present(self._call, result))
         elif self._method.may_quote(self._call, outcome.error, is_write=is_write):

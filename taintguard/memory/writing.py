@@ -118,7 +118,7 @@ class Writes:
         """An item that the store took replaces its old labels, and one that it skipped loses its new one."""
         labelled, stored = len(self._writes), all(taken)
         try:
-            if stored:
+            if stored and receipt is not None:
                 given = receipt.get("id") if isinstance(receipt, Mapping) else receipt
                 yield from self._bind_to_new_id(given)
         finally:  # even if it is cancelled
@@ -126,7 +126,8 @@ class Writes:
         void = []
         for (added, earlier), is_taken in zip(self._rows, chain(taken, repeat(True)), strict=False):
             void += earlier if is_taken else [] if is_taken is None else [added]
-        yield from self._retire(void)
+        if void:
+            yield from self._retire(void)
 
     def log(self, *, stored: bool, labelled: int | None = None) -> None:
         """By this event, the revocation of a value finds what was made from the items."""
@@ -139,18 +140,19 @@ class Writes:
             "trusted": not self._run.influenced,
             "stored": stored,
         }
-        origins = {origin for _, record in self._writes for origin in record.claim.value_origins}
+        origins: set[str] = set()
+        for _, record in self._writes:
+            origins |= record.claim.value_origins
         self._run.log("write", details, self._values, self._written_at, origins=origins)
 
     def _retire(self, void: Sequence[RowId]) -> Doing[None]:
-        if void:
-            ledger = self._store.services.ledger
-            retired = yield Blocking(partial(ledger.retire, void, ledger.deadline()))
-            if retired.error:
-                report(
-                    f"A rewritten item in {self._store.shown_name} keeps its earlier label in the ledger "
-                    f"beside the new one: {cause_of(retired.error)}."
-                )
+        ledger = self._store.services.ledger
+        retired = yield Blocking(partial(ledger.retire, void, ledger.deadline()))
+        if retired.error:
+            report(
+                f"A rewritten item in {self._store.shown_name} keeps its earlier label in the ledger "
+                f"beside the new one: {cause_of(retired.error)}."
+            )
 
     def _bind_to_new_id(self, receipt: object) -> Doing[None]:
         """`write(text)` may answer with the id under which the item can be read."""

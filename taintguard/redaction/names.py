@@ -11,6 +11,7 @@ SECRET_WORD = (
     r"(?:[_-]?(?:[0-9]|prod|production|staging|dev|test|base|string|value|confirm|confirmation))?"
 )
 _SECRET_NAME = re.compile(rf"(?:{SECRET_WORD}|^(?:proxy_|http_|x_)?authorization|^pass)$")
+_SIGN_OF_SECRET_NAME = re.compile("pass|pwd|secret|token|credential|cookie|key|authorization")  # each has one
 _NOT_SECRET_NAME = re.compile(
     r"(?:^|_)(?:next|prev|previous|page|continuation|cursor|sync|pagination|resume|idempotency|cancellation"
     r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|max|min|per|top|has|is|favou?rite)_"
@@ -56,6 +57,8 @@ def _snake_case(name: str) -> str:
 
 
 def is_secret_name(name: str) -> bool:
+    if not _SIGN_OF_SECRET_NAME.search(name[-80:].lower()):
+        return False
     name = _snake_case(name[-80:])
     return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET_NAME.search(name)
 

@@ -98,33 +98,34 @@ class ValueIndex:
 
     def _find(self, form: str, as_phrase: bool) -> Provenance:
         line = None if is_surely_one_word(form) else Line(form)
-        if line and len(line.lowered) > MAX_PHRASE_WORDS:
+        if line and len(line.keys) > MAX_PHRASE_WORDS:
             return _settle(self._exact[form], line.words()) if form in self._exact else UNSEEN
         words = line.words() if line else [form]
         found = _settle(self._exact[form], words or [form]) if form in self._exact else UNSEEN
         is_identifier = words == [form] and not is_ordinary(form)
         if as_phrase and not is_identifier:
-            found = self._with_phrase(found, line or Line(form))
+            found = unite([found, self._find_phrase(line or Line(form))])
         if self._suspects <= found.suspected:  # the rest can only add those
             return found
-        if (spelling := squash(form) or form) in self._similar and number_form(form) is None:
+        runs = RUN.findall(form.lower()) if form.isascii() else None
+        spelling = (squash(form) if runs is None else "".join(runs)) or form
+        if spelling in self._similar and number_form(form) is None:
             found = unite([found, _settle(self._similar[spelling], words)])
-        if is_identifier and form[0].isalpha():  # `ACCT EVIL 7731` on a page
-            runs = RUN.findall(form)
-            if 1 < len(runs) <= MAX_PHRASE_WORDS or form.isalpha():
-                found = self._with_phrase(found, Line(" ".join(runs)), is_likeness=True)
+        # `ACCT EVIL 7731` on a page
+        if is_identifier and form[0].isalpha() and (runs is None or self._phrases.may_hold(runs)):
+            apart = RUN.findall(form)
+            if 1 < len(apart) <= MAX_PHRASE_WORDS or form.isalpha():
+                found = unite([found, self._find_phrase(Line(" ".join(apart))).as_suspicion()])
         return found
 
-    def _with_phrase(self, found: Provenance, phrase: Line, *, is_likeness: bool = False) -> Provenance:
-        if not self._phrases.may_hold(phrase):
-            return found
+    def _find_phrase(self, phrase: Line) -> Provenance:
         since, known = self._answered.get(phrase.text, (0, UNSEEN))
         if since < len(self._phrases):
             known = unite([known, _granted(self._phrases.find(phrase, since=since), phrase.words())])
             if len(self._answered) >= _MAX_REMEMBERED:
                 self._answered.clear()
             self._answered[phrase.text] = (len(self._phrases), known)
-        return unite([found, known.as_suspicion() if is_likeness else known])
+        return known
 
     def _catch_up(self) -> None:
         while self._queue:

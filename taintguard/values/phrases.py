@@ -46,8 +46,9 @@ class Phrases:
         self._windows: list[str] = []
         self._sources: list[Source] = []  # of each window
         self._postings: defaultdict[str, list[int]] = defaultdict(list)
+        self._inside_words: set[str] = set()  # the parts of words such as `June 13`
         self._lines: dict[str, Source | dict[Source, None]] = {}  # most have one
-        # Ever finer sieves for those lines, by their words in lower case.
+        # Ever finer sieves for those lines, by the keys of their words.
         self._first_words: set[str] = set()
         self._lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of an opening
         self._line_hashes: set[int] = set()
@@ -57,8 +58,11 @@ class Phrases:
         return len(self._windows)
 
     def add(self, line: Line, source: Source) -> None:
-        if not (words := line.lowered) or not self._is_new(line, source):
+        if not (words := line.keys) or not self._is_new(line, source):
             return
+        for word in line.identifiers:
+            if " " in word:
+                self._inside_words.update(word.lower().split())
         self._first_words.add(words[0])
         self._line_hashes.add(hash(tuple(words)))
         lengths = self._lengths.get(opening := hash(tuple(words[:_OPENING])), ())
@@ -93,12 +97,16 @@ class Phrases:
         for window, source in zip(self._windows[first:], self._sources[first:], strict=True):
             yield window.split(_EDGE) if _EDGE in window else split(window), source
 
-    def may_hold(self, phrase: Line) -> bool:
-        return all(map(self._postings.__contains__, phrase.lowered))
+    def may_hold(self, runs: list[str]) -> bool:
+        """Whether a line may have these runs of ASCII letters and digits, in lower case, between spaces."""
+        for run in runs:  # noqa: SIM110
+            if run not in self._postings and run not in self._inside_words:
+                return False
+        return True
 
     def find(self, phrase: Line, *, since: int = 0) -> Iterator[Source]:
         """The sources that hold this phrase as whole words. In another case, it is only a suspicion."""
-        rarest = self._rarest(phrase.lowered)
+        rarest = self._rarest(phrase.keys)
         return self._search(self._affordable(rarest, bisect_left(rarest, since)), phrase, 0, len(phrase.text))
 
     def _rarest(self, words: list[str]) -> Sequence[int]:
@@ -146,7 +154,7 @@ class Phrases:
 
         That is the whole of it, if it is in a known line, and each known line that is in it.
         """
-        words = line.lowered
+        words = line.keys
         if rarest := self._rarest(words):
             start, end = line.core()
             holders = self._search(rarest if effort.spend(len(rarest)) else (), line, start, end)

@@ -11,7 +11,7 @@ from taintguard.values.echo import MutedWords
 from taintguard.values.forms import inner_values
 from taintguard.values.index import ValueIndex
 from taintguard.values.phrases import Effort, Source
-from taintguard.values.words import Line, offsets
+from taintguard.values.words import Line, is_ordinary, is_surely_one_word, offsets
 
 MASK = "[redacted]"
 
@@ -70,7 +70,9 @@ class _Locator:
 
     def locate(self, leaves: Sequence[str]) -> list[Place]:
         for number, leaf in enumerate(leaves):
-            if not isinstance(leaf, JsonText):
+            if is_surely_one_word(leaf) and not is_ordinary(leaf):  # as most keys and ids are
+                self._locate_identifier(number, 0, leaf)
+            elif not isinstance(leaf, JsonText):
                 for start, line in _lines_of(leaf):
                     self._locate_line(number, start, line)
             self._locate_value(number, 0, leaf)
@@ -83,22 +85,25 @@ class _Locator:
             if provenance.proven or provenance.suspected:
                 self._places.append(Place(leaf, start, start + len(text), provenance))
 
+    def _locate_identifier(self, leaf: int, start: int, word: str) -> None:
+        self._locate_value(leaf, start, word)
+        for first, end in inner_values(word):
+            self._locate_value(leaf, start + first, word[first:end])
+
     def _locate_line(self, leaf: int, start: int, text: str) -> None:
         if text in self._lines:
             return
         self._lines.add(text)
         line = Line(text)
         for word, at in line.identifiers.items():
-            self._locate_value(leaf, start + at, word)
-            for first, end in inner_values(word):
-                self._locate_value(leaf, start + at + first, word[first:end])
-        if not line.lowered:
+            self._locate_identifier(leaf, start + at, word)
+        if len(line.keys) == len(line.identifiers) <= 1:  # it holds no name or phrase
             return
         starts: list[int] = []
         for first, last, sources in self._index.phrases().copies(line, self._effort):
             if not sources:
                 continue
-            if last - first == len(line.lowered) and not any(echo for _, echo in sources):
+            if last - first == len(line.keys) and not any(echo for _, echo in sources):
                 edges = list(line.core())  # with no echo, its words need not be told apart
             else:
                 starts = starts or offsets(line.parts())

@@ -72,7 +72,7 @@ _DATE_OR_TIME = (
 )
 _WORD = "|".join(
     [
-        r"[A-Za-z]++(?=[,.]?(?: (?![0-9])|\Z))",  # most words, quickly
+        r"""[A-Za-z]++(?=[,.]?(?: (?![0-9])|\Z)|[")\];]|'s |[!?:] )""",  # most of the rest, quickly
         rf"(?:{_DATE_OR_TIME}){_END}",
         rf"(?={_IBAN_OPENING})(?:{_IBAN}){_END}",
         rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}+://{_URL_TAIL}",
@@ -90,7 +90,8 @@ _WORD = "|".join(
 _START = r"""(?![\s,"']|\A\ufeff|(?<=\\)[nrt])"""
 # Many ordinary words at once, which is several times as quick. Unlike a word, it ends in a space.
 _STRETCH = r"(?:[A-Za-z][a-z ]*[,.]? (?![0-9]))++"
-_SURELY_ONE_WORD = re.compile(r"(?:https?://)?[A-Za-z0-9]++(?:[-_@./][A-Za-z0-9]++)*+/?")
+# Quick, and true of most values.
+is_surely_one_word = re.compile(r"(?:https?://)?[A-Za-z0-9]++(?:[-_@./][A-Za-z0-9]++)*+/?").fullmatch
 _AROUND_ORDINARY = re.compile("([ ,.]+)")
 
 
@@ -104,26 +105,21 @@ def _pattern(for_ascii: bool) -> re.Pattern[str]:
 class Line:
     """A text, cut into words only as far as each question needs."""
 
-    __slots__ = ("_parts", "_pieces", "identifiers", "lowered", "text")
+    __slots__ = ("_parts", "_pieces", "identifiers", "keys", "text")
 
     def __init__(self, text: str) -> None:
         self.text = text
         self._pieces = pieces = _pieces_of(text)
         self._parts: list[str] | None = None
-        lowered: list[str] = []
-        identifiers: dict[str, int] = {}
-        end = 0
-        for at in range(1, len(pieces), 2):
-            start, piece = end + len(pieces[at - 1]), pieces[at]
-            end = start + len(piece)
-            if piece[-1] == " ":
-                lowered += piece.lower().replace(",", "").replace(".", "").split()
-            else:
-                lowered.append(piece.lower())
-                if not is_ordinary(piece):
-                    identifiers[piece] = start
-        self.lowered = lowered  # its words, in lower case
-        self.identifiers = identifiers  # each, with where it last starts
+        self.identifiers: dict[str, int] = {}  # each, with where it last starts
+        spelt, starts = pieces[1::2], None
+        for at, piece in enumerate(spelt):
+            if piece[-1] != " " and not is_ordinary(piece):
+                starts = starts or offsets(pieces)
+                self.identifiers[piece] = starts[2 * at + 1]
+                spelt[at] = "".join(piece.split())
+        # One for each word. Words that differ only in case have the same.
+        self.keys = " ".join(spelt).lower().replace(",", "").replace(".", "").split()
 
     def parts(self) -> list[str]:
         """Gap, word, gap, word, ..., gap."""
@@ -149,11 +145,6 @@ def split(text: str) -> list[str]:
 def _pieces_of(text: str) -> list[str]:
     """Gaps, with a stretch or a word between each two."""
     return ["", text, ""] if is_surely_one_word(text) else _pattern(text.isascii()).split(text)
-
-
-def is_surely_one_word(text: str) -> bool:
-    """Quick, and true of most values."""
-    return _SURELY_ONE_WORD.fullmatch(text) is not None
 
 
 def _parts_of(pieces: list[str]) -> list[str]:
