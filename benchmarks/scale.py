@@ -92,7 +92,9 @@ def measure(both: dict[str, Subject], calls: int) -> None:
     show("write", compare({name: writing(each.writer, {}, new) for name, each in both.items()}, calls))
     show("read", compare({name: each.reading() for name, each in both.items()}, calls))
     for each in both.values():
-        assert {SITES[0], "unknown"} & each.run.label.origins == {WEB}, "a note was read without its label"
+        assert {SITES[0], "unknown"} & each.run.label.origins == {SITES[0]}, (
+            "a note was read without its label"
+        )
 
 
 def show_sizes(large: Subject) -> None:

@@ -86,7 +86,7 @@ def round_trip(data):
     writer.add(page, Source(UNTRUSTED))
     for leaves in (note, [*result, *page], [f"{result[0]} {note[0]}"]):
         stored = msgspec.json.encode(Claim.of(None, UNKNOWN_LABEL, locate(leaves, writer, set())))
-        restore(leaves, msgspec.json.decode(stored, type=Claim).places_for(None).__iter__, reader)
+        restore(leaves, msgspec.json.decode(stored, type=Claim).places_for(None), reader)
     for value in candidates([*note, *result, *page]):
         assert reader.trace(value).proven <= writer.trace(value).proven, value
 

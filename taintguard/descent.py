@@ -1,6 +1,7 @@
 """One run's place among the links: what it descends from, and whether a revocation has reached it."""
 
 from collections.abc import Callable, Iterable, Set
+from operator import attrgetter
 
 from taintguard.errors import LedgerError
 from taintguard.family import Family
@@ -12,6 +13,7 @@ from taintguard.lineage import ALWAYS, ORIGIN, RUN, Author, Link
 from taintguard.revoking import InForce
 
 _NO_MARKS: frozenset[str] = frozenset()
+_time_of = attrgetter("at")
 
 
 class Descent:
@@ -37,6 +39,7 @@ class Descent:
         self._basis: tuple[Knowledge, ...] = tuple(dict.fromkeys([*(parent._basis if parent else ()), own]))
         self._in_force: InForce | None = None  # those by which `_is_named` was judged
         self._is_named = False
+        self._stores: set[str | None] = set()  # those to which it is linked
         with family.lock:
             own.lineage.as_of[run_id] = ALWAYS
         if parent:
@@ -59,9 +62,14 @@ class Descent:
 
     def read_from(self, authors: Iterable[Author], store: str | None = None) -> None:
         run, at = self._run_id, self._family.now()
-        latest_first = sorted((each for each in authors if each.run != run), key=lambda each: -each.at)
-        links = [Link(RUN, each.run, each.at, run, at) for each in latest_first]
-        self._add(links + [Link(ORIGIN, f"memory:{store}", ALWAYS, run, at)] * (store is not None))
+        links = []
+        for author in sorted(authors, key=_time_of, reverse=True):
+            if author.run != run:
+                links.append(Link(RUN, author.run, author.at, run, at))
+        if store is not None and store not in self._stores:
+            links.append(Link(ORIGIN, f"memory:{store}", ALWAYS, run, at))
+        self._add(links)
+        self._stores.add(store)
 
     def inherit(self, other: "Descent") -> None:
         """From a run whose knowledge it does not share, and which may never commit its own links."""

@@ -57,12 +57,12 @@ class Family(HeldAcrossForks):
         """The one way in which a run learns, so that a resumed run knows just what the saved one did."""
         with self.lock:
             match entry:
+                case Restored() | Said() | Learned(echo=None):
+                    knowledge.learn(entry)
                 case Passed(log, leaves):
                     self._logs[log].add(leaves.texts if leaves else None)
                 case Learned(echo=Echoing(log, vouched)):
                     knowledge.learn(entry, CallEcho([self._logs[log], self._logs[INFLUENCED]], vouched))
-                case Learned() | Restored() | Said():
-                    knowledge.learn(entry)
                 case Seen(digests):
                     knowledge.messages.update(digests)
             if knowledge is self.knowledge:

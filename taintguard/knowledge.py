@@ -1,12 +1,13 @@
 """What runs know, less what has been revoked since they learned it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
 
 from taintguard.journal import Learned, Restored, Said
 from taintguard.labels import REVOKED, USER, Provenance, retell
+from taintguard.ledger.records import Claim
 from taintguard.lineage import Lineage
 from taintguard.revoking import InForce
 from taintguard.values.echo import CallEcho
@@ -25,6 +26,10 @@ def retell_via(
     return sorted(
         (told, tool) for origin, tool in pairs for told in retell(frozenset({origin}), speaker, listener)
     )
+
+
+def _restore(texts: Sequence[str], claim: Claim, principal: str | None, index: ValueIndex) -> None:
+    restore(texts, claim.places_for(principal), index)
 
 
 class Knowledge:
@@ -50,15 +55,13 @@ class Knowledge:
 
     def learn(self, entry: Learned | Restored | Said, echo: CallEcho | None = None) -> None:
         self._steps.append((entry, echo))
-        pairs: list[tuple[str, str]] = []
-        if isinstance(entry, Learned) and entry.via:
-            pairs = [(origin, entry.via) for origin in entry.proven]
-        elif isinstance(entry, Restored):
-            pairs = [
-                p for c in entry.claims if c.via for p in retell_via(c.via, c.principal, self._principal)
-            ]
-        for origin, tool in pairs:
-            self.via[origin].add(tool)
+        if isinstance(entry, Restored):
+            for claim in entry.claims:
+                for origin, tool in claim.via and retell_via(claim.via, claim.principal, self._principal):
+                    self.via[origin].add(tool)
+        elif isinstance(entry, Learned) and entry.via:
+            for origin in entry.proven:
+                self.via[origin].add(entry.via)
         self._apply(entry, echo)
 
     def hears_from(self, runs: Mapping[str, int]) -> None:
@@ -97,7 +100,7 @@ class Knowledge:
                 if self._in_force:
                     claim, mark = claim.under(self._in_force, by, entry.store, texts)
                     self._marks.update(mark)
-                self.values.later(partial(restore, texts, partial(claim.places_for, self._principal)))
+                self.values.later(partial(_restore, texts, claim, self._principal))
 
     def _left_of(self, provenance: Provenance, entry: Learned | Said, speaker: str | None) -> Provenance:
         via = entry.via if isinstance(entry, Learned) else None

@@ -30,7 +30,7 @@ UNKNOWN_LABEL = Label(trusted=False, internal=True, origins=frozenset({UNKNOWN})
 
 def mix(labels: Iterable[Label]) -> Label:
     """The least trusted, most sensitive mix of `labels`."""
-    parts = list(labels)
+    parts = [*labels]
     if len(parts) < 2:
         return parts[0] if parts else NOTHING_READ
     return Label(

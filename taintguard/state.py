@@ -1,7 +1,7 @@
 """What a run knows: its label, where it saw each value, and what it has handed to tools."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -174,7 +174,7 @@ class RunState:
         self,
         kind: str,
         details: dict[str, Any],
-        values: Iterable[str] = (),
+        values: Collection[str] = (),
         written_at: int | None = None,
         *,
         origins: Collection[str] = (),
@@ -186,7 +186,7 @@ class RunState:
         The event holds the label, so log a step once the run has taken it in. `Trail` explains the rest.
         """
         events, label_of = self.services.ledger.events, self.services.policy.label_of
-        values = [value for value in values if len(value) <= MAX_VALUE_LENGTH]
+        values = values and [value for value in values if len(value) <= MAX_VALUE_LENGTH]
         with self.family.lock:
             marks, gained, self._gained = self.descent.marks(), self._gained, set()
             trusted, internal = self._trusted and not marks, self._internal or UNKNOWN in marks

@@ -128,17 +128,18 @@ class EventQueue:
 
     def add(self, event: Queued) -> None:
         with self._lock:
-            drop = self._closed or len(self._waiting) >= MAX_WAITING
-            first_drop, self._is_dropping = drop and not self._is_dropping, drop
-            if not drop:
+            if (waiting := len(self._waiting)) < MAX_WAITING and not self._closed:
                 self._waiting.append(event)
-                if len(self._waiting) == BATCH_SIZE:
+                self._is_dropping = False
+                if waiting == BATCH_SIZE:
                     self._batch_is_full.set()
                 if not self._has_thread:
                     with suppress(RuntimeError):  # no thread can start at shutdown, when `atexit` flushes
                         threading.Thread(target=self._work, name="taintguard-events", daemon=False).start()
                         self._has_thread = True
-        if first_drop:
+                return
+            was_dropping, self._is_dropping = self._is_dropping, True
+        if not was_dropping:
             cause = "the guard is closed" if self._closed else "the ledger has not taken the earlier ones"
             report(f"Events are being dropped: {cause}.")
 

@@ -121,22 +121,21 @@ class Ledger:
     def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
         """In one query. Equal items get the same `Proof` object."""
         finding = self.keys.follow(deadline).finding
-        questions = [_prefixes(item, finding) for item in items]
-        prefixes = [*{prefix for keyed, others in questions for prefix in keyed + others}]
-        rows = self.backend.find_records(prefixes, deadline)
+        questions = [*map(partial(_prefixes, finding), items)]
+        prefixes = [*dict.fromkeys(chain(*chain(*questions)))]
+        found = dict(zip(prefixes, self.backend.find_records(prefixes, deadline), strict=True))
         self.revocations.refresh_if_due(deadline, is_reachable=True)
-        found = dict(zip(prefixes, rows, strict=True))
+        unseal = partial(records.unseal, keys=self.keys)
         opened: dict[bytes, list[Record | None]] = {}
         proofs: dict[_Question, Proof] = {}
-        for question in questions:
-            if question not in proofs:
-                by_key = any(map(found.__getitem__, question[0]))
-                its: list[Record | None] = []
-                for prefix in question[0 if by_key else 1]:
-                    if prefix not in opened:
-                        opened[prefix] = [records.unseal(row, self.keys) for row in found[prefix]]
-                    its += opened[prefix]
-                proofs[question] = Proof.of(its, by_key)
+        for question in dict.fromkeys(questions):
+            by_key = any(map(found.__getitem__, question[0]))
+            its: list[Record | None] = []
+            for prefix in question[0 if by_key else 1]:
+                if prefix not in opened:
+                    opened[prefix] = [*map(unseal, found[prefix])]
+                its += opened[prefix]
+            proofs[question] = Proof.of(its, by_key)
         return [*map(proofs.__getitem__, questions)]
 
     def events_of(self, run_id: str) -> list[Event | None]:
@@ -159,7 +158,7 @@ class Ledger:
             self.backend.close()
 
 
-def _prefixes(item: Item, finding: Sequence[Key]) -> _Question:
+def _prefixes(finding: Sequence[Key], item: Item) -> _Question:
     keyed: tuple[bytes, ...] = ()
     others: tuple[bytes, ...] = ()
     for key in reversed(finding):

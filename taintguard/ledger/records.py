@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Annotated
 
 import msgspec
@@ -19,6 +20,8 @@ from taintguard.values.places import Place, Span
 VERSION = 1
 KEYED, UNKEYED = b"k", b"u"
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)  # what decoding damaged JSON raises
+_Index = Annotated[int, msgspec.Meta(ge=0)]
+_provenance_of = itemgetter(3)
 SpanId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}-[0-9a-f]{16}\Z")]
 
 
@@ -40,13 +43,12 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
     internal: bool
     origins: list[str]
     provenances: list[tuple[list[str], list[str]]]
-    places: list[tuple[int, int, int, int, tuple[Span, ...] | None]]
+    places: list[tuple[_Index, int, int, _Index, tuple[Span, ...] | None]]
     via: list[tuple[str, str]] = msgspec.field(default_factory=list)  # a field's origin, and its tool's
 
     def __post_init__(self) -> None:
-        for leaf, _, _, provenance, _ in self.places:
-            if leaf < 0 or not 0 <= provenance < len(self.provenances):
-                raise ValueError("a place names no leaf or no provenance")
+        if self.places and max(map(_provenance_of, self.places)) >= len(self.provenances):
+            raise ValueError("a place names no provenance")
 
     @classmethod
     def of(

@@ -80,7 +80,10 @@ def _without_scores(fields: Mapping[Any, Any], harmless: Collection[str | int]) 
 
 def _keyed(content: Any, asked_key: Any, shown_key: Any, added: Mapping[Any, Any]) -> Reading:
     key = shown_key if asked_key is ABSENT else asked_key
-    extras = {name: value for name, value in added.items() if not (name in _KEYS and _is_same(value, key))}
+    extras = {}
+    for name, value in added.items():
+        if not (name in _KEYS and _is_same(value, key)):
+            extras[name] = value
     if shown_key is not ABSENT and not _is_same(shown_key, key):
         extras["id"] = shown_key
     # Any other key is either the attacker's text, or where they chose to put an item that had none.

@@ -1,7 +1,8 @@
 """A read: look the items up, in one query, and add them to the run."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import partial
+from operator import attrgetter
 
 import msgspec
 
@@ -12,12 +13,15 @@ from taintguard.journal import Leaves, Restored
 from taintguard.labels import UNKNOWN, UNKNOWN_LABEL, Label, mix
 from taintguard.ledger.ledger import Proof
 from taintguard.ledger.records import Claim, Item, Record
+from taintguard.lineage import Author
 from taintguard.memory.method import Found, Reading
 from taintguard.memory.store import Store, cause_of
 from taintguard.revoking import InForce, marked
 from taintguard.state import RunState
 from taintguard.telemetry import Span
 from taintguard.values.content import holds_text
+
+_id_of, _claim_of, _author_of = attrgetter("id"), attrgetter("claim"), attrgetter("author")
 
 
 class _Match(msgspec.Struct, frozen=True):
@@ -56,27 +60,39 @@ class _Tally(msgspec.Struct, frozen=True):
     items: int
     labelled: int
     label: Label | None  # of all that was read
-    writes: dict[str, Label]  # by the id of each span that wrote some of it
+    records: list[Record]
 
 
 def look_up(store: Store, found: Sequence[Found], *, strict: bool = False) -> Doing[list[Checked]]:
     """With `strict`, the ledger's error is raised, so that it cannot pass for items with no record."""
     ledger = store.services.ledger
-    options = [_options(store, entry) for entry in found]
-    items = [item for each in options for _, item in each]
+    options: list[list[tuple[Reading, Item]]] = []
+    items: list[Item] = []
+    for entry in found:
+        options.append([])
+        for reading in entry.readings:
+            try:
+                items.append(item := store.item(reading.content, reading.key))
+            except ContentError:
+                continue  # no write could have stored this, so it has no record
+            options[-1].append((reading, item))
     outcome = (yield Blocking(partial(ledger.look_up, items, ledger.deadline()))) if items else Outcome([])
     proofs = iter([Proof([])] * len(items) if outcome.error and not strict else outcome.unwrap())
     checked, in_force = [], ledger.revocations.in_force
     damaged = False
     for entry, each in zip(found, options, strict=True):
-        answered = [_Match(reading, item, next(proofs)) for reading, item in each]
-        best = next((m for m in answered if m.proof.records or m.proof.damaged or m.proof.erased), None)
-        damaged = damaged or bool(best and best.proof.damaged)
-        if best and best.proof.records:
+        best = None
+        for reading, item in each:
+            proof = next(proofs)
+            if best is None and (proof.records or proof.damaged or proof.erased):
+                best, damaged = _Match(reading, item, proof), damaged or proof.damaged
+        if not best or not best.proof.records:
+            checked.append(Checked(store, entry, None, (), bool(outcome.error or best)))
+        elif in_force:
             marks = [mark for _, its_marks in _claims_under(in_force, store, best) for mark in its_marks]
             checked.append(Checked(store, entry, best, marks))
         else:
-            checked.append(Checked(store, entry, None, (), bool(outcome.error or best)))
+            checked.append(Checked(store, entry, best))
     if outcome.error:
         report(
             f"The ledger gave no labels for {store.shown_name}, so items read as unknown: "
@@ -95,14 +111,18 @@ def take_in(
     if span is None:
         with telemetry.memory_span("search_memory", store.name) as span:
             return take_in(store, checked, run, span, withheld=withheld)
-    tally, *_ = [_add_to_run(store, reader, checked, withheld) for reader in context.readers(run)]
+    _, *others = context.readers(run)
+    tally = _add_to_run(store, run, checked, withheld)
+    for other in others:
+        _add_to_run(store, other, checked, withheld)
     telemetry.metrics.read(store.name, tally.items, tally.labelled, withheld)
     if span.is_recording:
         span.set_memory(tally.items, tally.labelled, tally.label or run.label)
         if store.withhold:
             span.set("taintguard.memory.withheld", withheld)
+        writes = {record.span: record.claim.label for record in tally.records if record.span}
         # The untrusted last, since an SDK drops the earliest of too many links.
-        for span_id, label in sorted(tally.writes.items(), key=lambda write: not write[1].trusted):
+        for span_id, label in sorted(writes.items(), key=lambda write: not write[1].trusted):
             span.link(span_id, label)
     return None
 
@@ -115,33 +135,24 @@ def _claims_under(in_force: InForce, store: Store, match: _Match) -> list[tuple[
     return [record.claim.under(in_force, record.author, store.name, leaves) for record in records]
 
 
-def _options(store: Store, entry: Found) -> list[tuple[Reading, Item]]:
-    options = []
-    for reading in entry.readings:
-        try:
-            options.append((reading, store.item(reading.content, reading.key)))
-        except ContentError:
-            continue  # no write could have stored this, so it has no record
-    return options
-
-
 def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked], withheld: int) -> _Tally:
     labels: list[Label] = []
-    record_ids: list[str] = []
-    writes: dict[str, Label] = {}
+    records: list[Record] = []
+    authors: list[Author] = []
     proofs_added: set[int] = set()  # a search may return one text many times
     items = labelled = 0
     calls = context.running_calls()
-    if authors := [record.author for each in checked for record in each.records]:
+    for each in checked:
+        if each.match:
+            authors += map(_author_of, each.match.proof.records)
+    if authors:
         run.descent.read_from(authors, store.name)
     for each in checked:
-        entry, match = each.entry, each.match
-        if match:
+        if match := each.match:
             if id(match.proof) not in proofs_added:
                 proofs_added.add(id(match.proof))
-                labels.append(_add_labelled(run, each, match))
-                record_ids += [record.id for record in each.records]
-                writes |= {record.span: record.claim.label for record in each.records if record.span}
+                labels.append(_add_labelled(run, each, match, calls))
+                records += match.proof.records
             if extras := _extras(match):
                 labels.append(UNKNOWN_LABEL)
                 run.recall_unknown(extras, calls)
@@ -149,15 +160,15 @@ def _add_to_run(store: Store, run: RunState, checked: Sequence[Checked], withhel
         elif not each.is_miss:
             labels.append(each.label_for(run.principal))
             run.absorb(labels[-1])
-            run.recall_unknown(entry.shown, calls)
-            items += bool(entry.readings)
+            run.recall_unknown(each.entry.shown, calls)
+            items += bool(each.entry.readings)
     label = mix(labels) if labels else None
-    details = {"store": store.name, "items": items, "labelled": labelled, "records": record_ids}
+    details = {"store": store.name, "items": items, "labelled": labelled, "records": [*map(_id_of, records)]}
     if withheld:
         details["withheld"] = withheld
     details["trusted"] = label.trusted if label else None
     run.log("read", details, origins=label.origins if label else (), authors=authors)
-    return _Tally(items, labelled, label, writes)
+    return _Tally(items, labelled, label, records)
 
 
 def _is_blank(content: object) -> bool:
@@ -166,33 +177,31 @@ def _is_blank(content: object) -> bool:
 
 
 def _recorded_label(store: Store, proof: Proof, principal: str | None) -> Label:
-    policy = store.services.policy
-    return mix(
-        policy.retold(policy.out_of_memory(claim.label, store.name), claim.principal, principal)
-        for claim in (record.claim for record in proof.records)
-    )
+    as_read, labels = store.services.policy.as_read, []
+    for claim in map(_claim_of, proof.records):
+        labels.append(
+            as_read(claim.trusted, claim.internal, (*claim.origins,), store.name, claim.principal, principal)
+        )
+    return mix(labels)
 
 
-def _add_labelled(run: RunState, checked: Checked, match: _Match) -> Label:
+def _add_labelled(run: RunState, checked: Checked, match: _Match, calls: Set[object]) -> Label:
     store, records = checked.store, match.proof.records
     as_written = _recorded_label(store, match.proof, run.principal)
     label = marked(as_written, checked.marks)
-    claims = [record.claim for record in records]
+    claims, authors = [*map(_claim_of, records)], [*map(_author_of, records)]
     # A run applies its own guard's revocations as they come and go. Another guard's apply now, and for good.
     if (revocations := store.services.ledger.revocations) is not run.descent.revocations:
         as_written, claims = label, [claim for claim, _ in _claims_under(revocations.in_force, store, match)]
-    kept: Sequence[int] = range(len(records))
-    if match.proof.by_key:
+    if len(claims) > 1 and match.proof.by_key:
         # A key has several records only while it is unknown whether the store took the later ones.
-        kept = [min(kept, key=lambda at: claims[at].trusted)]
+        at = min(range(len(claims)), key=lambda at: claims[at].trusted)
+        claims, authors = [claims[at]], [authors[at]]
     leaves = match.item.leaves
     if checked.entry.key_only:
         hidden = len(match.item.content.leaves)
         leaves = [""] * hidden + leaves[hidden:]
-    item = Restored(
-        Leaves(leaves), [claims[at] for at in kept], [records[at].author for at in kept], store.name
-    )
-    run.recall(item, as_written, context.running_calls())
+    run.recall(Restored(Leaves(leaves), claims, authors, store.name), as_written, calls)
     return label
 
 

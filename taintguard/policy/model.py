@@ -111,6 +111,7 @@ class Policy:
     def __post_init__(self) -> None:
         self.label_of = lru_cache(maxsize=4096)(self._label_of)
         self.overrides = lru_cache(maxsize=4096)(self._overrides)
+        self.as_read = lru_cache(maxsize=64)(self._as_read)
         fields = [field for tool in self.tools.values() for field in tool.fields]
         templates = {tool.origin for tool in self.tools.values() if tool.origin}
         # The kinds whose names come from arguments.
@@ -192,6 +193,20 @@ class Policy:
             trusted=label.trusted if trusted is None or REVOKED in label.origins else trusted,
             internal=label.internal if internal is None else internal,
             origins=label.origins | {origin},
+        )
+
+    def _as_read(
+        self,
+        trusted: bool,
+        internal: bool,
+        origins: tuple[str, ...],
+        store: str,
+        writer: str | None,
+        reader: str | None,
+    ) -> Label:
+        """The same for one principal's record that another reads. Most records share a few labels."""
+        return self.retold(
+            self.out_of_memory(Label(trusted, internal, frozenset(origins)), store), writer, reader
         )
 
     def origin_of_result(self, tool: str, args: Args, default: str | None = None) -> str:

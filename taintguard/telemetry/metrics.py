@@ -34,9 +34,10 @@ class Metrics:
 
     def read(self, store: str, items: int, labelled: int, withheld: int) -> None:
         named = self._named("gen_ai.memory.store.id", store)
-        for has_label, count in ((True, labelled), (False, items - labelled)):
-            if count:
-                self._reads.add(count, {**named, "taintguard.memory.has_label": has_label})
+        if labelled:
+            self._reads.add(labelled, {**named, "taintguard.memory.has_label": True})
+        if items > labelled:
+            self._reads.add(items - labelled, {**named, "taintguard.memory.has_label": False})
         if withheld:
             self._withheld.add(withheld, named)
 

@@ -1,7 +1,7 @@
 """Naming the values in an item by their place, so that a record needs none of their text."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -46,9 +46,9 @@ def locate(leaves: Sequence[str], index: ValueIndex, values: set[str]) -> list[P
     return places
 
 
-def restore(leaves: Sequence[str], places: Callable[[], Iterable[Place]], index: ValueIndex) -> None:
+def restore(leaves: Sequence[str], places: Iterable[Place], index: ValueIndex) -> None:
     """Give the values of an item that was read the provenance that its record names."""
-    for place in places():
+    for place in places:
         if place.leaf >= len(leaves) or not (text := leaves[place.leaf]):
             continue  # this read showed the item but not its key, or the reverse
         if place.muted is None:
