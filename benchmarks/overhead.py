@@ -93,15 +93,18 @@ def mac(text: str) -> bytes:
 def inside(guard: Guard, run: Run, step: Callable[[int], object]) -> Work:
     context = copy_context()
     context.run(run.__enter__)
+    guard._services.ledger.events.flush()
     return Work(partial(context.run, step), guard._services.ledger.events.flush)
 
 
-def having_read(guard: Guard, pages: list[str], origins: list[str] = SITES) -> Run:
+def having_read(guard: Guard, pages: list[str], origins: list[str] = SITES, *, writes: bool = True) -> Run:
+    """A run that has indexed `pages` as far as look-ups need, or as far as `writes` do."""
     run = guard.run(prompt="Look after Acme's invoices")
     for page, origin in zip(pages, cycle(origins)):
         run.observe(page, origin=origin)
-    run.origins_of("Acme Corp")  # which indexes them, and is timed as part of observing
-    guard._services.ledger.events.flush()
+    if writes:
+        run._state.claim(["Acme Corp"], set())
+    run.origins_of([iban(0), "Acme Corp"])
     return run
 
 
@@ -154,7 +157,8 @@ def observing(guard: Guard) -> None:
     works = {
         "peer's scan": Work(lambda n: scan(texts[n])),
         "observe 1 MB": Work(lambda n: guard.run().observe(texts[n], origin=SITES[0])),
-        "observe 1 MB, and index it": Work(lambda n: having_read(guard, [texts[n]])),
+        "and trace an IBAN and a name": Work(lambda n: having_read(guard, [texts[n]], writes=False)),
+        "and index it for writes": Work(lambda n: having_read(guard, [texts[n]])),
     }
     show(compare(works, len(texts), len(texts)), {name: ["peer's scan"] for name in [*works][1:]})
 
@@ -183,6 +187,7 @@ def memory_of_a_run(guard: Guard, count: int) -> None:
     pages = [note(number) for number in range(count)]
     size, run = sum(map(len, pages)), having_read(guard, pages)
     del pages
+    guard._services.ledger.events.flush()
     held = tracemalloc.get_traced_memory()[0]
     del run
     left = tracemalloc.get_traced_memory()[0]

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
+import re2
+
 RUN = re.compile(r"[^\W_]+")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
@@ -16,9 +18,12 @@ _SCATTERED = re.compile(
     r"\b(?:[A-Za-z]{2}[0-9]{2}(?:[-._/] ?[A-Za-z0-9]{1,4}\b){3,}+"  # DE89-3704-0044
     r"|\w(?: [^ ](?![^ ,.])){5,}+)"  # D E 8 9 3 7
 )
-# One of these is in any text that is scattered, and they are much quicker to search for.
-_SIGNS_OF_SCATTERING = re.compile("[0-9][0-9][-._/]").search, re.compile(" [^ ]" * 5).search
 _ENTITY = re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6}|[A-Za-z]{2,32});")
+# Each of those disguises leaves one of these, and RE2 finds them all in one quick pass.
+_SIGN_OF_DISGUISE = re2.compile(
+    rb"(?i)%[0-9a-f]{2}|&[#a-z0-9]+;|\\[uxnrt]|<[/!a-z]|[\x00-\x08\x0e-\x1b\x7f]|[\[(](?:at|dot|\.)[\])]"
+    rb"|[a-z]{2}[0-9]{2}[-._/]|(?: [^ ]){5}"
+)
 
 # Cyrillic and Greek letters, dashes and stops that pass for ASCII.
 _LOOK_ALIKES = dict(
@@ -38,6 +43,13 @@ def is_hidden(character: str) -> bool:
 
 def unveil(text: str) -> str:
     """`text` as a model would read it: escapes decoded, hidden characters gone, look-alikes plain."""
+    is_plain = text.isascii() or all(_plain(each) == each for each in set(_NOT_ASCII.findall(text)))
+    return (
+        text if is_plain and not _SIGN_OF_DISGUISE.search(text.encode("ascii", "replace")) else _unveil(text)
+    )
+
+
+def _unveil(text: str) -> str:
     if "%" in text:
         text = unquote(text)
     if "&" in text:
@@ -53,7 +65,7 @@ def unveil(text: str) -> str:
         text = _CONTROL.sub("", text)
     if "[" in text or "(" in text:
         text = _SPELT_OUT.sub(lambda match: "@" if match[1].lower() == "at" else ".", text)
-    return _SCATTERED.sub(_gather, text) if any(find(text) for find in _SIGNS_OF_SCATTERING) else text
+    return _SCATTERED.sub(_gather, text)
 
 
 def _gather(match: re.Match[str]) -> str:

@@ -58,6 +58,8 @@ class ValueIndex:
             self._similar[squash(form)].append(Source(provenance.as_suspicion()))
 
     def phrases(self) -> Phrases:
+        """With every line indexed."""
+        self._phrases.index_all()
         self._catch_up()
         return self._phrases
 
@@ -98,7 +100,7 @@ class ValueIndex:
 
     def _find(self, form: str, as_phrase: bool) -> Provenance:
         line = None if is_surely_one_word(form) else Line(form)
-        if line and len(line.keys) > MAX_PHRASE_WORDS:
+        if line and len(line.keys()) > MAX_PHRASE_WORDS:
             return _settle(self._exact[form], line.words()) if form in self._exact else UNSEEN
         words = line.words() if line else [form]
         found = _settle(self._exact[form], words or [form]) if form in self._exact else UNSEEN
@@ -119,6 +121,7 @@ class ValueIndex:
         return found
 
     def _find_phrase(self, phrase: Line) -> Provenance:
+        self._phrases.index_for(phrase)
         since, known = self._answered.get(phrase.text, (0, UNSEEN))
         if since < len(self._phrases):
             known = unite([known, _granted(self._phrases.find(phrase, since=since), phrase.words())])
@@ -156,12 +159,12 @@ class ValueIndex:
         similar: set[str] = set()
         for word in words:
             forms.add(form := read_form(word))
-            forms.update(read_form(word[start:end]) for start, end in inner_values(word))
+            for start, end in inner_values(word):
+                forms.add(read_form(word[start:end]))
             if suspicion and number_form(form) is None:
-                pieces = _COMPOUND.split(form)
-                similar.update(
-                    map(squash, [form, *(piece for piece in identifiers(pieces) if len(piece) > 5)])
-                )
+                similar.add(squash(form))
+                if len(pieces := _COMPOUND.split(form)) > 1:
+                    similar.update([squash(piece) for piece in identifiers(pieces) if len(piece) > 5])
         for form in forms:
             self._exact[form].append(source)
         if suspicion:

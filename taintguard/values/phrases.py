@@ -1,7 +1,6 @@
 """Finding names and other short runs of words in the lines that a run has read."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from typing import NamedTuple
@@ -17,6 +16,7 @@ _MAX_LENGTHS = 32  # of the lines that share one opening
 # The windows that look-ups may read: at first, more for each window added, and at least for each look-up.
 _FIRST_CREDIT, _CREDIT_PER_WINDOW, _LEAST_READ = 500_000, 32, 64
 _FEW = 2  # windows, which are read sooner than a rarer word is found
+_SEARCHES = 32
 _EDGE = "\0"
 
 
@@ -39,13 +39,17 @@ class Effort:
 
 
 class Phrases:
-    """An inverted index of lines."""
+    """An inverted index of lines.
+
+    Indexing a line costs as much as searching it some dozens of times. So until there have been that many
+    look-ups, or one that needs every line, a line is indexed only when a phrase may be in it.
+    """
 
     def __init__(self) -> None:
         # A line is kept as it came until a look-up may match it. Then it gets its edges.
         self._windows: list[str] = []
         self._sources: list[Source] = []  # of each window
-        self._postings: defaultdict[str, list[int]] = defaultdict(list)
+        self._postings: dict[str, list[int] | tuple[int]] = {}
         self._inside_words: set[str] = set()  # the parts of words such as `June 13`
         self._lines: dict[str, Source | dict[Source, None]] = {}  # most have one
         # Ever finer sieves for those lines, by the keys of their words.
@@ -53,12 +57,39 @@ class Phrases:
         self._lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of an opening
         self._line_hashes: set[int] = set()
         self._windows_read = 0
+        self._waiting: list[tuple[str, Source]] = []
+        self._searches_left = _SEARCHES
 
     def __len__(self) -> int:
         return len(self._windows)
 
     def add(self, line: Line, source: Source) -> None:
-        if not (words := line.keys) or not self._is_new(line, source):
+        if self._searches_left:
+            self._waiting.append((line.text, source))
+        else:
+            self._index(line, source)
+
+    def index_all(self) -> None:
+        """From now on, too."""
+        self._searches_left, waiting, self._waiting = 0, self._waiting, []
+        for text, source in waiting:
+            self._index(Line(text), source)
+
+    def index_for(self, phrase: Line) -> None:
+        """Those that `find` may need."""
+        if self._waiting and self._searches_left == 1:
+            self.index_all()
+        elif self._waiting:
+            self._searches_left, waiting, self._waiting = self._searches_left - 1, self._waiting, []
+            folded = phrase.text.casefold()
+            for each in waiting:
+                if folded in each[0].casefold():
+                    self._index(Line(each[0]), each[1])
+                else:
+                    self._waiting.append(each)
+
+    def _index(self, line: Line, source: Source) -> None:
+        if not (words := line.keys()) or not self._is_new(line, source):
             return
         for word in line.identifiers:
             if " " in word:
@@ -89,8 +120,13 @@ class Phrases:
         number, postings = len(self._windows), self._postings
         self._windows.append(window)
         self._sources.append(source)
+        only = (number,)  # most words are rare, and share this in place of a list each
         for word in set(words):
-            postings[word].append(number)
+            posting = postings.setdefault(word, only)
+            if type(posting) is list:
+                posting.append(number)
+            elif posting is not only:
+                postings[word] = [posting[0], number]
 
     def since(self, first: int) -> Iterator[tuple[list[str], Source]]:
         """The windows from the number `first` on."""
@@ -99,14 +135,14 @@ class Phrases:
 
     def may_hold(self, runs: list[str]) -> bool:
         """Whether a line may have these runs of ASCII letters and digits, in lower case, between spaces."""
-        for run in runs:  # noqa: SIM110
+        for run in runs:
             if run not in self._postings and run not in self._inside_words:
-                return False
+                return bool(self._waiting)
         return True
 
     def find(self, phrase: Line, *, since: int = 0) -> Iterator[Source]:
         """The sources that hold this phrase as whole words. In another case, it is only a suspicion."""
-        rarest = self._rarest(phrase.keys)
+        rarest = self._rarest(phrase.keys())
         return self._search(self._affordable(rarest, bisect_left(rarest, since)), phrase, 0, len(phrase.text))
 
     def _rarest(self, words: list[str]) -> Sequence[int]:
@@ -154,7 +190,7 @@ class Phrases:
 
         That is the whole of it, if it is in a known line, and each known line that is in it.
         """
-        words = line.keys
+        words = line.keys()
         if rarest := self._rarest(words):
             start, end = line.core()
             holders = self._search(rarest if effort.spend(len(rarest)) else (), line, start, end)

@@ -62,6 +62,7 @@ def restore(leaves: Sequence[str], places: Iterable[Place], index: ValueIndex) -
 class _Locator:
     def __init__(self, index: ValueIndex, effort: Effort) -> None:
         self._index = index
+        self._phrases = index.phrases()
         self._effort = effort
         self._places: list[Place] = []
         self.values: set[str] = set()
@@ -95,15 +96,17 @@ class _Locator:
             return
         self._lines.add(text)
         line = Line(text)
-        for word, at in line.identifiers.items():
-            self._locate_identifier(leaf, start + at, word)
-        if len(line.keys) == len(line.identifiers) <= 1:  # it holds no name or phrase
+        if line.identifiers:
+            word_starts = line.starts()
+            for word in dict.fromkeys(line.identifiers):
+                self._locate_identifier(leaf, start + word_starts[word], word)
+        if len(line.keys()) == len(line.identifiers) <= 1:  # it holds no name or phrase
             return
         starts: list[int] = []
-        for first, last, sources in self._index.phrases().copies(line, self._effort):
+        for first, last, sources in self._phrases.copies(line, self._effort):
             if not sources:
                 continue
-            if last - first == len(line.keys) and not any(echo for _, echo in sources):
+            if last - first == len(line.keys()) and not any(echo for _, echo in sources):
                 edges = list(line.core())  # with no echo, its words need not be told apart
             else:
                 starts = starts or offsets(line.parts())

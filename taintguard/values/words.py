@@ -92,6 +92,7 @@ _START = r"""(?![\s,"']|\A\ufeff|(?<=\\)[nrt])"""
 _STRETCH = r"(?:[A-Za-z][a-z ]*[,.]? (?![0-9]))++"
 # Quick, and true of most values.
 is_surely_one_word = re.compile(r"(?:https?://)?[A-Za-z0-9]++(?:[-_@./][A-Za-z0-9]++)*+/?").fullmatch
+_HAS_SPACE = re.compile(r"\s").search
 _AROUND_ORDINARY = re.compile("([ ,.]+)")
 
 
@@ -105,21 +106,27 @@ def _pattern(for_ascii: bool) -> re.Pattern[str]:
 class Line:
     """A text, cut into words only as far as each question needs."""
 
-    __slots__ = ("_parts", "_pieces", "identifiers", "keys", "text")
+    __slots__ = ("_keys", "_parts", "_pieces", "identifiers", "text")
 
     def __init__(self, text: str) -> None:
         self.text = text
         self._pieces = pieces = _pieces_of(text)
         self._parts: list[str] | None = None
-        self.identifiers: dict[str, int] = {}  # each, with where it last starts
-        spelt, starts = pieces[1::2], None
-        for at, piece in enumerate(spelt):
-            if piece[-1] != " " and not is_ordinary(piece):
-                starts = starts or offsets(pieces)
-                self.identifiers[piece] = starts[2 * at + 1]
-                spelt[at] = "".join(piece.split())
-        # One for each word. Words that differ only in case have the same.
-        self.keys = " ".join(spelt).lower().replace(",", "").replace(".", "").split()
+        self._keys: list[str] | None = None
+        self.identifiers = [piece for piece in pieces[1::2] if piece[-1] != " " and not is_ordinary(piece)]
+
+    def keys(self) -> list[str]:
+        """One for each word. Words that differ only in case have the same."""
+        if self._keys is None:
+            pieces = self._pieces[1::2]
+            if _HAS_SPACE("".join(self.identifiers)):
+                pieces = [piece if piece[-1] == " " else "".join(piece.split()) for piece in pieces]
+            self._keys = " ".join(pieces).lower().replace(",", "").replace(".", "").split()
+        return self._keys
+
+    def starts(self) -> dict[str, int]:
+        """Where each identifier last starts, among other things."""
+        return dict(zip(self._pieces[1::2], offsets(self._pieces)[1::2], strict=False))
 
     def parts(self) -> list[str]:
         """Gap, word, gap, word, ..., gap."""
