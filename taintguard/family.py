@@ -40,7 +40,8 @@ class Family(HeldAcrossForks):
     def now(self) -> int:
         """Never earlier than before, so that a write cannot seem to precede the read that it came from."""
         with self.lock:
-            self._latest = max(self._latest, now())
+            if (time := now()) > self._latest:
+                self._latest = time
             return self._latest
 
     def count_as(self, run_id: str | None) -> None:

@@ -54,6 +54,11 @@ class Provenance(NamedTuple):
     def origins(self) -> frozenset[str]:
         return self.proven | self.suspected
 
+    def plus(self, other: "Provenance") -> "Provenance":
+        if other.proven <= self.proven and other.suspected <= self.suspected:
+            return self
+        return Provenance(self.proven | other.proven, self.suspected | other.suspected)
+
     def as_suspicion(self) -> "Provenance":
         """What is left for a value that only resembles the one seen."""
         return Provenance(suspected=self.suspected)

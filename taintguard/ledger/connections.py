@@ -48,7 +48,9 @@ class Connection(HeldAcrossForks):
 
     @contextmanager
     def use(self, deadline: float) -> Iterator[sqlite3.Connection]:
-        if not self.lock.acquire(timeout=max(0.0, deadline - time.monotonic())):
+        if not self.lock.acquire(False) and not self.lock.acquire(
+            True, max(0.0, deadline - time.monotonic())
+        ):
             raise self.error(self.when_busy)
         try:
             yield self._ready(deadline)

@@ -55,10 +55,12 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
         cls, principal: str | None, label: Label, places: Iterable[Place], via: Iterable[tuple[str, str]] = ()
     ) -> "Claim":
         numbers: dict[Provenance, int] = {}
-        rows = [
-            (p.leaf, p.start, p.end, numbers.setdefault(p.provenance, len(numbers)), p.muted) for p in places
-        ]
-        provenances = [(sorted(each.proven), sorted(each.suspected)) for each in numbers]
+        provenances: list[tuple[list[str], list[str]]] = []
+        rows = []
+        for place in places:
+            if (number := numbers.setdefault(its := place.provenance, len(numbers))) == len(provenances):
+                provenances.append((sorted(its.proven), sorted(its.suspected)))
+            rows.append((place.leaf, place.start, place.end, number, place.muted))
         return cls(principal, label.trusted, label.internal, sorted(label.origins), provenances, rows, [*via])
 
     @property

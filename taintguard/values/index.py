@@ -74,11 +74,12 @@ class ValueIndex:
 
     def trace_written(self, text: str) -> Provenance:
         """Where a word or a leaf was seen as one value. As a phrase, it is found with its line."""
-        form = text if text.isascii() and text in self._exact else read_form(text)
-        if len(form) > _MAX_SIMILAR and " " in form:
-            self._catch_up()
-            if form not in self._exact:
-                return UNSEEN
+        self._catch_up()
+        if text in self._exact and text.isascii():  # so it is in normal form
+            return self._find(text, False)
+        form = read_form(text)
+        if len(form) > _MAX_SIMILAR and " " in form and form not in self._exact:
+            return UNSEEN
         return self.trace_form(form, as_phrase=False)
 
     def trace_as(self, kind: str, value: str) -> Provenance:
@@ -91,11 +92,10 @@ class ValueIndex:
         return unite(self._kinded.get((kind, normal_form(value)), ()))
 
     def trace_form(self, form: str, *, as_phrase: bool = True) -> Provenance:
-        if self._queue:
-            self._catch_up()
+        self._catch_up()
         found = self._find(form, as_phrase)
         if not form.isascii() and (plain := normal_form(unveil(form))) != form:
-            return unite([found, self._find(plain, as_phrase).as_suspicion()])
+            return found.plus(self._find(plain, as_phrase).as_suspicion())
         return found
 
     def _find(self, form: str, as_phrase: bool) -> Provenance:
@@ -106,25 +106,26 @@ class ValueIndex:
         found = _settle(self._exact[form], words or [form]) if form in self._exact else UNSEEN
         is_identifier = words == [form] and not is_ordinary(form)
         if as_phrase and not is_identifier:
-            found = unite([found, self._find_phrase(line or Line(form))])
+            found = found.plus(self._find_phrase(line or Line(form)))
         if self._suspects <= found.suspected:  # the rest can only add those
             return found
         runs = RUN.findall(form.lower()) if form.isascii() else None
         spelling = (squash(form) if runs is None else "".join(runs)) or form
-        if spelling in self._similar and number_form(form) is None:
-            found = unite([found, _settle(self._similar[spelling], words)])
+        is_named = form[:1].isalpha()
+        if spelling in self._similar and (is_named or number_form(form) is None):
+            found = found.plus(_settle(self._similar[spelling], words))
         # `ACCT EVIL 7731` on a page
-        if is_identifier and form[0].isalpha() and (runs is None or self._phrases.may_hold(runs)):
+        if is_identifier and is_named and (runs is None or self._phrases.may_hold(runs)):
             apart = RUN.findall(form)
             if 1 < len(apart) <= MAX_PHRASE_WORDS or form.isalpha():
-                found = unite([found, self._find_phrase(Line(" ".join(apart))).as_suspicion()])
+                found = found.plus(self._find_phrase(Line(" ".join(apart))).as_suspicion())
         return found
 
     def _find_phrase(self, phrase: Line) -> Provenance:
         self._phrases.index_for(phrase)
         since, known = self._answered.get(phrase.text, (0, UNSEEN))
         if since < len(self._phrases):
-            known = unite([known, _granted(self._phrases.find(phrase, since=since), phrase.words())])
+            known = known.plus(_granted(self._phrases.find(phrase, since=since), phrase.words()))
             if len(self._answered) >= _MAX_REMEMBERED:
                 self._answered.clear()
             self._answered[phrase.text] = (len(self._phrases), known)
