@@ -1,6 +1,6 @@
 """One run's place among the links: what it descends from, and whether a revocation has reached it."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from operator import attrgetter
 
 from taintguard.errors import LedgerError
@@ -60,10 +60,10 @@ class Descent:
         at = self._family.now()
         self._add([Link(ORIGIN, name, at, self._run_id, at) for name in names])
 
-    def read_from(self, authors: Iterable[Author], store: str | None = None) -> None:
+    def read_from(self, authors: Collection[Author], store: str | None = None) -> None:
         run, at = self._run_id, self._family.now()
         links = []
-        for author in sorted(authors, key=_time_of, reverse=True):
+        for author in authors if len(authors) == 1 else sorted(authors, key=_time_of, reverse=True):
             if author.run != run:
                 links.append(Link(RUN, author.run, author.at, run, at))
         if store is not None and store not in self._stores:

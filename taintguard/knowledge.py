@@ -28,8 +28,9 @@ def retell_via(
     )
 
 
-def _restore(texts: Sequence[str], claim: Claim, principal: str | None, index: ValueIndex) -> None:
-    restore(texts, claim.places_for(principal), index)
+def _restore(texts: Sequence[str], claims: Sequence[Claim], principal: str | None, index: ValueIndex) -> None:
+    for claim in claims:
+        restore(texts, claim.places_for(principal), index)
 
 
 class Knowledge:
@@ -96,11 +97,16 @@ class Knowledge:
             if self._left_of(Provenance(frozenset({USER})), entry, entry.principal).proven:
                 self.requests += [(entry.principal, text) for text in texts]
         else:
-            for claim, by in zip_longest(entry.claims, entry.by):
-                if self._in_force:
-                    claim, mark = claim.under(self._in_force, by, entry.store, texts)
-                    self._marks.update(mark)
-                self.values.later(partial(_restore, texts, claim, self._principal))
+            claims = self._claims_left(entry) if self._in_force else entry.claims
+            self.values.later(partial(_restore, texts, claims, self._principal))
+
+    def _claims_left(self, entry: Restored) -> list[Claim]:
+        left = []
+        for claim, by in zip_longest(entry.claims, entry.by):
+            claim, mark = claim.under(self._in_force, by, entry.store, entry.leaves.texts)
+            left.append(claim)
+            self._marks.update(mark)
+        return left
 
     def _left_of(self, provenance: Provenance, entry: Learned | Said, speaker: str | None) -> Provenance:
         via = entry.via if isinstance(entry, Learned) else None

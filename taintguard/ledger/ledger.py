@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -48,13 +48,6 @@ class Proof(msgspec.Struct, frozen=True):
     by_key: bool = False
     damaged: bool = False
     erased: bool = False
-
-    @classmethod
-    def of(cls, found: list[Record | None], by_key: bool) -> "Proof":
-        sound = [*filter(None, found)]
-        # The damaged one may have been the least trusted, so the rest prove nothing.
-        damaged, erased = len(sound) < len(found), records.ERASED in sound
-        return cls([] if damaged or erased else sound, by_key, damaged, erased)
 
 
 class Ledger:
@@ -121,21 +114,21 @@ class Ledger:
     def look_up(self, items: Sequence[Item], deadline: float) -> list[Proof]:
         """In one query. Equal items get the same `Proof` object."""
         finding = self.keys.follow(deadline).finding
-        questions = [*map(partial(_prefixes, finding), items)]
-        prefixes = [*dict.fromkeys(chain(*chain(*questions)))]
-        found = dict(zip(prefixes, self.backend.find_records(prefixes, deadline), strict=True))
+        questions = []
+        opened: dict[bytes, list[Record | None]] = {}  # by prefix
+        for item in items:
+            questions.append(question := _prefixes(finding, item))
+            for prefix in question[0] + question[1]:
+                opened[prefix] = []
+        rows = iter(self.backend.find_records([*opened], deadline))
         self.revocations.refresh_if_due(deadline, is_reachable=True)
-        unseal = partial(records.unseal, keys=self.keys)
-        opened: dict[bytes, list[Record | None]] = {}
+        for its in opened.values():
+            for row in next(rows):
+                its.append(records.unseal(row, self.keys))
         proofs: dict[_Question, Proof] = {}
-        for question in dict.fromkeys(questions):
-            by_key = any(map(found.__getitem__, question[0]))
-            its: list[Record | None] = []
-            for prefix in question[0 if by_key else 1]:
-                if prefix not in opened:
-                    opened[prefix] = [*map(unseal, found[prefix])]
-                its += opened[prefix]
-            proofs[question] = Proof.of(its, by_key)
+        for question in questions:
+            if question not in proofs:
+                proofs[question] = _proof(question, opened)
         return [*map(proofs.__getitem__, questions)]
 
     def events_of(self, run_id: str) -> list[Event | None]:
@@ -169,6 +162,19 @@ def _prefixes(finding: Sequence[Key], item: Item) -> _Question:
             keyed += (fingerprint + item.key_slot(key, item.key),)
             others += (fingerprint + UNKEYED,)
     return keyed, others
+
+
+def _proof(question: _Question, opened: Mapping[bytes, list[Record | None]]) -> Proof:
+    found: list[Record | None] = []
+    for prefix in question[0]:
+        found += opened[prefix]
+    if not (by_key := bool(found)):
+        for prefix in question[1]:
+            found += opened[prefix]
+    sound = [*filter(None, found)]
+    # The damaged one may have been the least trusted, so the rest prove nothing.
+    damaged, erased = len(sound) < len(found), records.ERASED in sound
+    return Proof([] if damaged or erased else sound, by_key, damaged, erased)
 
 
 def home_folder(home: str | os.PathLike[str] | None) -> Path:

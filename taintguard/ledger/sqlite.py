@@ -149,7 +149,8 @@ class SqliteBackend:
                 batch: list[int | bytes] = []
                 for at, prefix in enumerate(prefixes[first : first + _PREFIXES_PER_QUERY], first):
                     batch += at, prefix, prefix + AFTER_ANY_SUFFIX
-                for row in sorted(database.execute(_finding(len(batch) // 3), batch), key=itemgetter(0)):
+                rows = database.execute(_finding(len(batch) // 3), batch).fetchall()
+                for row in sorted(rows, key=itemgetter(0)) if len(rows) > 1 else rows:
                     found[row[1]].append(RecordRow(*row[2:]))
         return found
 

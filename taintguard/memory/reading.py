@@ -66,21 +66,22 @@ class _Tally(msgspec.Struct, frozen=True):
 def look_up(store: Store, found: Sequence[Found], *, strict: bool = False) -> Doing[list[Checked]]:
     """With `strict`, the ledger's error is raised, so that it cannot pass for items with no record."""
     ledger = store.services.ledger
-    options: list[list[tuple[Reading, Item]]] = []
+    options: list[tuple[Found, list[tuple[Reading, Item]]]] = []
     items: list[Item] = []
     for entry in found:
-        options.append([])
+        each: list[tuple[Reading, Item]] = []
+        options.append((entry, each))
         for reading in entry.readings:
             try:
                 items.append(item := store.item(reading.content, reading.key))
             except ContentError:
                 continue  # no write could have stored this, so it has no record
-            options[-1].append((reading, item))
+            each.append((reading, item))
     outcome = (yield Blocking(partial(ledger.look_up, items, ledger.deadline()))) if items else Outcome([])
     proofs = iter([Proof([])] * len(items) if outcome.error and not strict else outcome.unwrap())
     checked, in_force = [], ledger.revocations.in_force
     damaged = False
-    for entry, each in zip(found, options, strict=True):
+    for entry, each in options:
         best = None
         for reading, item in each:
             proof = next(proofs)
