@@ -198,10 +198,11 @@ def memory_of_a_run(guard: Guard, count: int) -> None:
 
 
 def milliseconds_to(statement: str) -> float:
-    """In a new process."""
+    """In a new process, from compiled bytecode."""
     code = f"import time; began = time.perf_counter(); {statement}; print(time.perf_counter() - began)"
-    runs = (subprocess.run([sys.executable, "-c", code], capture_output=True, check=True) for _ in range(15))
-    return statistics.median(float(run.stdout) for run in runs) * 1000
+    with tempfile.TemporaryDirectory() as compiled:
+        command = [sys.executable, "-I", "-X", f"pycache_prefix={compiled}", "-c", code]
+        return statistics.median(float(subprocess.check_output(command)) for _ in range(15)) * 1000
 
 
 def main() -> None:
@@ -222,7 +223,7 @@ def main() -> None:
                 memory_of_a_run(writer, count)
             memory_calls(writer, reader, floor)
         print()
-        for statement in ("import taintguard", "import agent_memory_guard"):
+        for statement in ("import taintguard", "from taintguard import Guard", "import agent_memory_guard"):
             print(f"{statement}: {milliseconds_to(statement):.0f} ms")
         opening = f"import taintguard; taintguard.Guard({str(policy)!r}, home={home!r})"
         print(f"import taintguard and open a guard: {milliseconds_to(opening):.0f} ms")

@@ -1,9 +1,9 @@
 """Running one set of steps as sync or as async code, so that no rule is written twice.
 
 An intercepted call is a generator. It yields what must be done, is sent each `Outcome`, and returns its own.
+`asyncio` is imported only where it is used: it is slow to load, and sync programs never need it.
 """
 
-import asyncio
 import contextvars
 import inspect
 import os
@@ -55,6 +55,8 @@ class Wait(msgspec.Struct, frozen=True):
     seconds: float
 
     def work(self) -> Any:
+        import asyncio
+
         def finish() -> Any:
             result = self.function(self.argument)
             return (
@@ -64,6 +66,8 @@ class Wait(msgspec.Struct, frozen=True):
         return _on_its_own_thread(finish).result(self.seconds).unwrap()
 
     async def work_async(self) -> Any:
+        import asyncio
+
         call = partial(self.function, self.argument)
         async with asyncio.timeout(self.seconds):
             if is_async(self.function):
@@ -95,6 +99,8 @@ def drive(steps: Steps) -> Any:
         while not isinstance(step, Outcome):
             outcome = _perform(step)
             if isinstance(step, Invoke) and _must_await(step, outcome):
+                import asyncio
+
                 rest = _finish(steps, step, outcome)
                 # A future runs whether or not it is awaited, so the caller gets one back.
                 return outcome.value.get_loop().create_task(rest) if asyncio.isfuture(outcome.value) else rest
@@ -176,6 +182,8 @@ async def _awaited(step: Invoke, awaitable: Awaitable[Any]) -> Outcome:
 
 
 async def _off_the_loop(step: Blocking | Wait) -> Outcome:
+    import asyncio
+
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:  # another event loop, such as Trio's

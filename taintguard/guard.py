@@ -72,6 +72,8 @@ class Guard:
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
     ) -> None:
+        if not isinstance(policy, str | os.PathLike | None):
+            raise TypeError(f"policy must be the path of a TOML file, not a {type(policy).__name__}")
         if not isinstance(redact, Redactor | bool):
             raise TypeError("redact must be True, False or a Redactor, such as Redactor(patterns=[...])")
         for name, seconds in (("ledger_timeout", ledger_timeout), ("approval_timeout", approval_timeout)):

@@ -37,6 +37,10 @@ class Decision:
     policy_hash: str = ""
     id: str = field(default="", compare=False)
 
+    def __bool__(self) -> bool:
+        """`if run.check(...)` would let every call through."""
+        raise TypeError('A Decision is not a boolean: write decision.verdict == "allow".')
+
 
 class Finding(NamedTuple):
     rule: int | None
