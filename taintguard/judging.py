@@ -124,7 +124,7 @@ class Hearing:
             span.set("taintguard.decision.id", decision.id)
             span.set("taintguard.decision.would_be", decision.would_be)
             span.set("taintguard.policy.hash", decision.policy_hash or None)
-            span.set_label(self._run.label)
+            span.set_label(*self._run.shown_label())
         if decision.verdict == "allow" and not self._assessment.is_countable:
             _report_uncountable(decision.tool)
         for fault in self._witness.faults:

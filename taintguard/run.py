@@ -175,8 +175,8 @@ class Run:
             self._state.taint(host)
         if self._state.is_isolated and (quoting := _that_may_quote(error)):
             self._state.break_isolation(quoting)
-        label = self._state.label
-        span.set_label(label)
+        label, unnamed = self._state.shown_label()
+        span.set_label(label, unnamed)
         span.end(error)
         self._state.log("end", {"trusted": label.trusted, "internal": label.internal})
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -61,7 +62,8 @@ class SavedRun:
 
     def __init__(self, run: RunState, name: str) -> None:
         self._name = name
-        self._run = run.outermost
+        # Weak, since the run holds this: without a cycle, its memory is freed as it ends.
+        self._run: RunState = weakref.proxy(run.outermost)
         self._runs = run.services.ledger.runs
         self._lock = threading.Lock()
         self._head: Head | None = None  # as far as the run has taken it in

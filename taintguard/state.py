@@ -153,6 +153,11 @@ class RunState:
                 self._brief_label = Label(self._trusted, self._internal, frozenset(self.origins.named))
             return marked(self._brief_label, self.descent.marks())
 
+    def shown_label(self) -> tuple[Label, int]:
+        """For a span: its brief label, and how many origins that leaves out."""
+        with self.family.lock:
+            return self.brief_label, len(self.origins.rest)
+
     def trace(self, value: str, *, kind: str | None = None) -> Provenance:
         with self.family.lock:
             is_marked = self.descent.marks()

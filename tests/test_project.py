@@ -88,7 +88,9 @@ def test_the_reference_names_every_export(module):
 
 
 def test_importing_loads_no_extra(tmp_path):
-    loaded = python("-c", "import sys; from taintguard import *; print(*sys.modules)", folder=tmp_path).split()
+    loaded = python(
+        "-c", "import sys; from taintguard import *; print(*sys.modules)", folder=tmp_path
+    ).split()
     assert {"opentelemetry.sdk", "pydantic", "langgraph"}.isdisjoint(loaded)
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from taintguard import GuardWarning, Label, NoRunError
+from taintguard import Guard, GuardWarning, Label, NoRunError
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, pays
 
 
@@ -185,13 +185,27 @@ def test_another_guards_store_taints_the_open_run(make_guard, run):
     assert "unknown" in run.label.origins
 
 
-def test_a_runs_memory_is_freed_without_the_cycle_collector(guard):
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_runs_memory_is_freed_without_the_cycle_collector(guard, is_saved):
     gc.disable()
     try:
-        with guard.run(prompt="Hello") as run:
+        with guard.resume("chat", history=[]) if is_saved else guard.run(prompt="Hello") as run:
             guard.tool(lambda url: EVIL, name="fetch_page")("evil.example")
+            if is_saved:
+                run.save()
             index = weakref.ref(run._state.knowledge[0].values)
         del run
         assert index() is None
     finally:
         gc.enable()
+
+
+def test_a_decision_is_not_a_boolean(run):
+    """`if run.check(...)` would let every blocked call through."""
+    with pytest.raises(TypeError, match="verdict"):
+        bool(run.check("pay_invoice", {"iban": EVIL}))
+
+
+def test_a_policy_that_is_no_path_is_refused():
+    with pytest.raises(TypeError, match="path"):
+        Guard(policy={"version": 1})

@@ -108,15 +108,14 @@ def test_an_async_tools_span_is_the_parent_of_its_work(guard, provider):
     assert spans["execute_tool get_supplier"].attributes["taintguard.label.origins"] == (SUPPLIER,)
 
 
-def test_a_span_lists_a_bounded_number_of_origins(guard, provider):
+@pytest.mark.parametrize("count", [70, 400])
+def test_a_span_lists_a_bounded_number_of_origins(guard, provider, count):
     with guard.run() as run:
-        for number in range(70):
+        for number in range(count):
             run.observe("text", origin=f"web:site{number}.example")
     attributes = spans_of(provider)["invoke_agent"].attributes
-    assert (len(attributes["taintguard.label.origins"]), attributes["taintguard.label.origins_omitted"]) == (
-        64,
-        6,
-    )
+    assert len(attributes["taintguard.label.origins"]) == 64
+    assert attributes["taintguard.label.origins_omitted"] == count - 64
 
 
 def test_a_read_links_to_its_write_in_another_trace_and_a_message_to_its_sending(make_guard, guard, provider):

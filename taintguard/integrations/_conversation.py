@@ -203,7 +203,7 @@ class Conversation:
             for extra in seen.beside if isinstance(seen, Results) else ():
                 call.took(extra, run, failed=True)
             span.set_error(outcome.error)
-            span.set_label(run.label)
+            span.set_label(*run.shown_label())
         return Ran(outcome)
 
     def restricts(self, tool: str, agent: str | None) -> bool:

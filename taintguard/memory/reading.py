@@ -118,7 +118,9 @@ def take_in(
         _add_to_run(store, other, checked, withheld)
     telemetry.metrics.read(store.name, tally.items, tally.labelled, withheld)
     if span.is_recording:
-        span.set_memory(tally.items, tally.labelled, tally.label or run.label)
+        span.set_memory(
+            tally.items, tally.labelled, *((tally.label, 0) if tally.label else run.shown_label())
+        )
         if store.withhold:
             span.set("taintguard.memory.withheld", withheld)
         writes = {record.span: record.claim.label for record in tally.records if record.span}

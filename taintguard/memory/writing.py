@@ -97,7 +97,7 @@ class Writes:
                 report(f"A write to {self._store.shown_name} has no label, since revocations cannot be read.")
                 break
         if span.is_recording:
-            span.set_memory(len(self.items), len(self._writes), run.label)
+            span.set_memory(len(self.items), len(self._writes), *run.shown_label())
 
     def _commit(self, writes: list[tuple[Item, Record]], links: Sequence[Link] = ()) -> Doing[None]:
         ledger = self._store.services.ledger

@@ -38,7 +38,8 @@ class Span:
         if self.is_recording and value is not None:
             self._span.set_attribute(name, self._clean(value) if isinstance(value, str) else value)
 
-    def set_label(self, label: Label) -> None:
+    def set_label(self, label: Label, unnamed: int = 0) -> None:
+        """`unnamed` counts the origins that a brief label leaves out."""
         self.set("taintguard.label.trusted", label.trusted)
         self.set("taintguard.label.internal", label.internal)
         if self.is_recording:
@@ -47,15 +48,15 @@ class Span:
                 "taintguard.label.origins", list(map(self._clean, origins[:MAX_ORIGINS]))
             )
             if len(origins) > MAX_ORIGINS:
-                self.set("taintguard.label.origins_omitted", len(origins) - MAX_ORIGINS)
+                self.set("taintguard.label.origins_omitted", len(origins) + unnamed - MAX_ORIGINS)
 
-    def set_memory(self, items: int, labelled: int, label: Label) -> None:
+    def set_memory(self, items: int, labelled: int, label: Label, unnamed: int = 0) -> None:
         """A call that both writes and reads, such as a batch, shows the larger count."""
         if items >= self._items:
             self._items = items
             self.set("gen_ai.memory.record.count", items)
             self.set("taintguard.memory.labelled", labelled)
-            self.set_label(label)
+            self.set_label(label, unnamed)
 
     def set_error(self, error: BaseException | None) -> None:
         """Only its type: the message may hold content."""

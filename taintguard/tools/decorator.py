@@ -91,7 +91,7 @@ class _Tool:
             outcome = _hand_over(call, run, outcome)
             span.set_error(outcome.error)
             if span.is_recording:
-                span.set_label(run.label)
+                span.set_label(*run.shown_label())
         return outcome
 
 
