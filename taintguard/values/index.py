@@ -6,7 +6,7 @@ however much was read before, and a run that never asks pays nothing.
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from taintguard.labels import UNSEEN, Provenance, unite
@@ -16,6 +16,7 @@ from taintguard.values.echo import is_echo
 from taintguard.values.forms import inner_values, normal_form, number_form, read_form
 from taintguard.values.kinds import kinded_values
 from taintguard.values.phrases import Phrases, Source
+from taintguard.values.sightings import Sightings, granted
 from taintguard.values.words import MAX_PHRASE_WORDS, Line, identifiers, is_ordinary, is_surely_one_word
 
 _COMPOUND = re.compile(r"[/?&=#:@\\]")
@@ -28,8 +29,8 @@ class ValueIndex:
 
     def __init__(self) -> None:
         self._queue: deque[Callable[[ValueIndex], None]] = deque()
-        self._exact: defaultdict[str, list[Source]] = defaultdict(list)  # by normal form
-        self._similar: defaultdict[str, list[Source]] = defaultdict(list)  # by letters and digits
+        self._exact = Sightings()  # by normal form
+        self._similar = Sightings()  # by letters and digits
         self._suspects: set[str] = set()  # the untrusted origins of all that is indexed
         self._phrases = Phrases()
         self._answered: dict[str, tuple[int, Provenance]] = {}  # so a common name is searched for once
@@ -52,10 +53,10 @@ class ValueIndex:
     def add_value(self, text: str, provenance: Provenance) -> None:
         """This value was seen, and none inside it."""
         form = read_form(text)
-        self._exact[form].append(Source(provenance))
+        self._exact.add([form], Source(provenance))
         self._suspects |= provenance.suspected
         if provenance.suspected and len(form) <= _MAX_SIMILAR and number_form(form) is None:
-            self._similar[squash(form)].append(Source(provenance.as_suspicion()))
+            self._similar.add([squash(form)], Source(provenance.as_suspicion()))
 
     def phrases(self) -> Phrases:
         """With every line indexed."""
@@ -101,9 +102,9 @@ class ValueIndex:
     def _find(self, form: str, as_phrase: bool) -> Provenance:
         line = None if is_surely_one_word(form) else Line(form)
         if line and len(line.keys()) > MAX_PHRASE_WORDS:
-            return _settle(self._exact[form], line.words()) if form in self._exact else UNSEEN
+            return self._exact.settle(form, line.words()) if form in self._exact else UNSEEN
         words = line.words() if line else [form]
-        found = _settle(self._exact[form], words or [form]) if form in self._exact else UNSEEN
+        found = self._exact.settle(form, words or [form])
         is_identifier = words == [form] and not is_ordinary(form)
         if as_phrase and not is_identifier:
             found = found.plus(self._find_phrase(line or Line(form)))
@@ -113,7 +114,7 @@ class ValueIndex:
         spelling = (squash(form) if runs is None else "".join(runs)) or form
         is_named = form[:1].isalpha()
         if spelling in self._similar and (is_named or number_form(form) is None):
-            found = found.plus(_settle(self._similar[spelling], words))
+            found = found.plus(self._similar.settle(spelling, words))
         # `ACCT EVIL 7731` on a page
         if is_identifier and is_named and (runs is None or self._phrases.may_hold(runs)):
             apart = RUN.findall(form)
@@ -125,7 +126,7 @@ class ValueIndex:
         self._phrases.index_for(phrase)
         since, known = self._answered.get(phrase.text, (0, UNSEEN))
         if since < len(self._phrases):
-            known = known.plus(_granted(self._phrases.find(phrase, since=since), phrase.words()))
+            known = known.plus(granted(self._phrases.find(phrase, since=since), phrase.words()))
             if len(self._answered) >= _MAX_REMEMBERED:
                 self._answered.clear()
             self._answered[phrase.text] = (len(self._phrases), known)
@@ -136,8 +137,7 @@ class ValueIndex:
             self._queue.popleft()(self)
 
     def _index_whole(self, leaves: Sequence[str], source: Source) -> None:
-        for form in {normal_form(leaf) for leaf in leaves if leaf}:
-            self._exact[form].append(source)
+        self._exact.add({normal_form(leaf) for leaf in leaves if leaf}, source)
 
     def _index_leaves(self, leaves: Sequence[str], source: Source) -> None:
         suspicion = Source(source.provenance.as_suspicion(), source.echo)
@@ -156,7 +156,8 @@ class ValueIndex:
         words: set[str] = set()
         for line in map(Line, filter(None, lines)):
             words.update(line.identifiers)
-            self._phrases.add(line, source)
+            if not _is_one_plain_value(line.text):
+                self._phrases.add(line, source)
         similar: set[str] = set()
         for word in words:
             forms.add(form := read_form(word))
@@ -166,26 +167,12 @@ class ValueIndex:
                 similar.add(squash(form))
                 if len(pieces := _COMPOUND.split(form)) > 1:
                     similar.update([squash(piece) for piece in identifiers(pieces) if len(piece) > 5])
-        for form in forms:
-            self._exact[form].append(source)
+        self._exact.add(forms, source)
         if suspicion:
-            for spelling in similar:
-                self._similar[spelling].append(suspicion)
+            self._similar.add(similar, suspicion)
         return list(lines)
 
 
-def _settle(sources: list[Source] | None, words: Sequence[str]) -> Provenance:
-    """What `sources` give to one value. They are replaced by the answer, so each is judged once."""
-    if not sources:
-        return UNSEEN
-    if len(sources) > 1 or sources[0].echo is not None:
-        sources[:] = [Source(_granted(sources, words))]
-    return sources[0].provenance
-
-
-def _granted(sources: Iterable[Source], words: Sequence[str]) -> Provenance:
-    granted: set[Provenance] = set()
-    for provenance, echo in sources:
-        if provenance not in granted and not is_echo(words, echo):
-            granted.add(provenance)
-    return unite(granted)
+def _is_one_plain_value(line: str) -> bool:
+    """As most fields of JSON are. It holds no name or phrase, and no currency that makes it an amount."""
+    return bool(is_surely_one_word(line)) and not line.isalpha() and not any(inner_values(line))

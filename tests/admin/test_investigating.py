@@ -3,11 +3,12 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from taintguard import GuardError, GuardWarning
 from taintguard.admin import Admin, overview
 from taintguard.errors import LedgerError
-from taintguard.ledger import tallies, trails
+from taintguard.ledger import events, tallies, trails
 from taintguard.ledger.cells import Cells
 from taintguard.ledger.keys import Key
 from tests.admin.test_revocation import fetch, moment, reading, relay, trusted
@@ -291,7 +292,10 @@ def test_tallies_and_trails_are_bounded(guard, admin, home):
 
 
 def test_events_of_earlier_versions_are_shown(guard, notes, admin, monkeypatch):
-    monkeypatch.setattr(trails.Draft, "finished", lambda *_: None)
+    """They have no trail, and are tagged by their values alone."""
+    seal, tags_of = events.seal, events.tags_of
+    monkeypatch.setattr(events, "seal", lambda event, *keys: seal(replace(event, trail=None), *keys))
+    monkeypatch.setattr(events, "tags_of", lambda event: tags_of(event)[: len(event.values)])
     writer = poison(guard, notes, agent="researcher")
     payer, decision = paying(guard, notes, "a")
     assert [(run.id, run.trusted) for run in admin.runs(agent="researcher").runs] == [(writer.id, False)]
