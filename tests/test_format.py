@@ -1,15 +1,13 @@
-"""A ledger of each format, as it was written, must open whole. Never regenerate one."""
+"""Ledgers from before the first release, with earlier schemas, must open whole. Never regenerate one."""
 
-import hmac
-import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
 
 from taintguard import Label
+from tests.format_reader import Reader
 from tests.support import EVIL, GOOD, SUPPLIER, WEB, Notes, pays, sql
 
 MASTER = bytes(range(32))
@@ -23,6 +21,14 @@ NOTE = {
 HISTORY = ["Book Acme", {"role": "assistant", "content": "Done"}]
 MESSAGE, CARRIER = {"pay": [GOOD, EVIL]}, {"taintguard": "SzCs_OY3_zVuWqqKd6za1HVxB1W87-9_"}
 WRITTEN_AT = 1_798_272_743_000_000
+COLUMNS = {"records": "address", "events": "run_id, number, at, kind", "cells": "address, kind, expires_at"}
+
+
+def rows_of(home, table):
+    """As the reader takes them."""
+    found = sql(home, f"SELECT {COLUMNS[table]}, version, key_id, sealed FROM {table}")
+    names = [*COLUMNS[table].split(", "), "version", "key_id", "sealed"]
+    return [dict(zip(names, row, strict=True)) for row in found]
 
 
 def install(name, home, monkeypatch):
@@ -86,28 +92,16 @@ def test_format_1_keeps_a_message_and_a_counter(with_cells):
     assert with_cells.resume("chat", principal="alice").check("book", {}).verdict == "block"
 
 
-def derive(purpose):
-    secret = hmac.digest(bytes(32), MASTER, "sha256")
-    return hmac.digest(secret, b"taintguard 1 " + purpose + b"\1", "sha256")
-
-
 def test_a_counter_is_as_the_manual_says(guard, make_guard, home):
     with make_guard('tools.pay.rules = [{ arg = "n", total = 1, per = "principal" }]').run(
         principal="ann"
     ) as run:
         run.record("pay", {"n": 950.5}, None)
-    [(address, sealed)] = sql(home, "SELECT address, sealed FROM cells")
-    name = b'["total tool pay n", {"principal": "ann"}]'
-    assert address == hmac.digest(derive(b"fingerprints"), b"cell counter\0" + name, "sha256")
-    context = b"cell 1 counter 0 " + address
-    assert AESGCMSIV(derive(b"sealing")).decrypt(sealed[:12], sealed[12:], context) == b"1901/2"
+    [row], reader = rows_of(home, "cells"), Reader(MASTER)
+    assert row["address"] == reader.mac("cell counter", '["total tool pay n", {"principal": "ann"}]')
+    assert reader.unseal("cells", row) == b"1901/2"
 
 
 def test_format_1_is_as_the_manual_says(guard, home):
-    fingerprint = hmac.digest(derive(b"fingerprints"), b"item 1\0notes\0s5:plain", "sha256")
-    [(address, key_id, sealed)] = sql(home, "SELECT address, key_id, sealed FROM records WHERE seq = 2")
-    record = json.loads(
-        AESGCMSIV(derive(b"sealing")).decrypt(sealed[:12], sealed[12:], b"record 1 " + address)
-    )
-    assert (address[:33], key_id) == (fingerprint + b"u", derive(b"key id")[:8].hex())
+    [record] = Reader(MASTER).records_of(rows_of(home, "records"), "notes", "plain")
     assert (record["store"], record["claim"]["principal"]) == ("notes", "alice")
