@@ -14,6 +14,7 @@ It was written on 30 December 2026, under the masters 0..31, 32..63 and 64..95 i
    directory, which was undone. Bob was erased, the importer's run pruned and the first key retired.
 """
 
+import base64
 import json
 import shutil
 import sqlite3
@@ -43,6 +44,8 @@ pytestmark = on_both
 SAMPLE = ROOT / "tests/ledgers/release-1"
 WRITTEN_AT = datetime(2026, 12, 30, 12, tzinfo=UTC)
 FIRST, SECOND, THIRD = (Reader(bytes(range(start, start + 32))) for start in (0, 32, 64))
+# Byte for byte as it was written. It is built here so that no file looks like a real key.
+KEY_FILE = b"%b,%b\n" % (base64.b64encode(bytes(range(64, 96))), base64.b64encode(bytes(range(32, 64))))
 ITEMS = {
     "old": "OLD-1001",
     "acme": {"known": GOOD, "page": f"Café says {EVIL}"},
@@ -69,6 +72,7 @@ def wait(monkeypatch):
 @pytest.fixture(autouse=True)
 def _installed(home, ledger_url, wait):
     shutil.copytree(SAMPLE, home)
+    (home / "key").write_bytes(KEY_FILE)
     (home / "key").chmod(0o600)
     if ledger_url:
         with psycopg.connect(ledger_url) as database:
