@@ -72,7 +72,6 @@ _DATE_OR_TIME = (
 )
 _WORD = "|".join(
     [
-        r"""[A-Za-z]++(?=[,.]?(?: (?![0-9])|\Z)|[")\];]|'s |[!?:] )""",  # most of the rest, quickly
         rf"(?:{_DATE_OR_TIME}){_END}",
         rf"(?={_IBAN_OPENING})(?:{_IBAN}){_END}",
         rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}+://{_URL_TAIL}",
@@ -90,6 +89,8 @@ _WORD = "|".join(
 _START = r"""(?![\s,"']|\A\ufeff|(?<=\\)[nrt])"""
 # Many ordinary words at once, which is several times as quick. Unlike a word, it ends in a space.
 _STRETCH = r"(?:[A-Za-z][a-z ]*[,.]? (?![0-9]))++"
+# Most other ordinary words, without trying each kind of identifier first.
+_PLAIN_WORD = r"""[A-Za-z]++(?=[,.]?(?: (?![0-9])|\Z)|[")\];]|'s |[!?:] )"""
 # Quick, and true of most values.
 is_surely_one_word = re.compile(r"(?:https?://)?[A-Za-z0-9]++(?:[-_@./][A-Za-z0-9]++)*+/?").fullmatch
 _HAS_SPACE = re.compile(r"\s").search
@@ -100,7 +101,7 @@ _AROUND_ORDINARY = re.compile("([ ,.]+)")
 def _pattern(for_ascii: bool) -> re.Pattern[str]:
     # The wide ranges take long to compile, and cannot match in ASCII text.
     word = _WORD.replace(_UNSPACED, "\x80").replace(_MARKS, "") if for_ascii else _WORD
-    return re.compile(f"{_START}({_STRETCH}|{word})")
+    return re.compile(f"{_START}({_STRETCH}|{_PLAIN_WORD}|{word})")
 
 
 class Line:
