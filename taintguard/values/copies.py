@@ -8,6 +8,7 @@ from taintguard.values.words import Line
 
 _OPENING = 3  # words by which a line is first recognised
 _MAX_LENGTHS = 32  # of the lines that share one opening
+_CHARACTERS_PER_STEP = 16
 
 
 class Effort:
@@ -58,4 +59,6 @@ class KnownLines:
                     end = first + length
                     is_part = end <= len(keys) and length < len(keys)
                     if is_part and effort.spend(length) and hash(tuple(keys[first:end])) in self._hashes:
-                        yield first, end, self.sources_of("".join(line.parts()[2 * first + 1 : 2 * end]))
+                        core = "".join(line.parts()[2 * first + 1 : 2 * end])
+                        effort.spend(len(core) // _CHARACTERS_PER_STEP)  # few words may have huge gaps
+                        yield first, end, self.sources_of(core)
