@@ -16,8 +16,8 @@ from taintguard.values.echo import CallEcho
 from taintguard.values.forms import inner_values, normal_form, read_form
 from taintguard.values.index import ValueIndex
 from taintguard.values.links import links_in, web_host
-from taintguard.values.phrases import Source
 from taintguard.values.places import locate, restore
+from taintguard.values.sources import Source
 from taintguard.values.supplied import Supplied
 from taintguard.values.words import split
 from tests.support import EVIL_SPACED, GOOD, SUPPLIER, WEB, noise, token

@@ -12,8 +12,8 @@ from taintguard.lineage import Lineage
 from taintguard.revoking import InForce
 from taintguard.values.echo import CallEcho
 from taintguard.values.index import ValueIndex
-from taintguard.values.phrases import Source
 from taintguard.values.places import restore
+from taintguard.values.sources import Source
 
 _Step = tuple[Learned | Restored | Said, CallEcho | None]
 _NONE = InForce()

@@ -21,7 +21,7 @@ from taintguard.policy.patterns import OriginPattern
 from taintguard.values.disguises import squash
 from taintguard.values.forms import read_form
 from taintguard.values.index import ValueIndex
-from taintguard.values.phrases import Source
+from taintguard.values.sources import Source
 
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -15,8 +15,9 @@ from taintguard.values.disguises import RUN, squash, unveil
 from taintguard.values.echo import is_echo
 from taintguard.values.forms import inner_values, normal_form, number_form, read_form
 from taintguard.values.kinds import kinded_values
-from taintguard.values.phrases import Phrases, Source
+from taintguard.values.phrases import Phrases
 from taintguard.values.sightings import Sightings, granted
+from taintguard.values.sources import Source
 from taintguard.values.words import MAX_PHRASE_WORDS, Line, identifiers, is_ordinary, is_surely_one_word
 
 _COMPOUND = re.compile(r"[/?&=#:@\\]")

@@ -8,8 +8,6 @@ from taintguard.values.sources import Source
 from taintguard.values.windows import Windows
 from taintguard.values.words import Line
 
-__all__ = ["Effort", "Phrases", "Source"]
-
 _SCANS = 32  # of a line, which together cost as much as indexing it
 # The windows that look-ups may read: at first, more for each window added, and at least for each look-up.
 _FIRST_CREDIT, _CREDIT_PER_WINDOW, _LEAST_READ = 500_000, 32, 64

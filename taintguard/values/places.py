@@ -7,10 +7,11 @@ import msgspec
 
 from taintguard.labels import Provenance, unite
 from taintguard.values.content import JsonText
+from taintguard.values.copies import Effort
 from taintguard.values.echo import MutedWords
 from taintguard.values.forms import inner_values
 from taintguard.values.index import ValueIndex
-from taintguard.values.phrases import Effort, Source
+from taintguard.values.sources import Source
 from taintguard.values.words import Line, is_ordinary, is_surely_one_word, offsets
 
 MASK = "[redacted]"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from taintguard.labels import UNSEEN, Provenance, unite
 from taintguard.values.echo import is_echo
-from taintguard.values.phrases import Source
+from taintguard.values.sources import Source
 
 
 class Sightings(dict[str, Source | list[Source]]):

@@ -12,8 +12,8 @@ from taintguard.lineage import ALWAYS, ORIGIN, Link
 from taintguard.memory.store import Store
 from taintguard.state import RunState
 from taintguard.values.index import ValueIndex
-from taintguard.values.phrases import Source
 from taintguard.values.places import locate
+from taintguard.values.sources import Source
 
 _RESERVED = (UNKNOWN, REVOKED, ISOLATED, "memory", USER, PRINCIPAL)
 
