@@ -97,8 +97,6 @@ def test_a_line_answers_as_if_it_were_cut_one_word_at_a_time(random):
         assert line.identifiers == words.identifiers(parts[1::2])
         assert line.keys() == [re.sub(r"[\s,.]", "", word).lower() for word in parts[1::2]]
         assert len(parts) == 1 or line.core() == (len(parts[0]), len(text) - len(parts[-1]))
-        starts = dict(zip(parts[1::2], words.offsets(parts)[1::2], strict=False))
-        assert all(line.starts()[word] == starts[word] for word in line.identifiers)
 
 
 DISGUISES = [

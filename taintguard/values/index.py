@@ -76,7 +76,8 @@ class ValueIndex:
 
     def trace_written(self, text: str) -> Provenance:
         """Where a word or a leaf was seen as one value. As a phrase, it is found with its line."""
-        self._catch_up()
+        if self._queue:
+            self._catch_up()
         if text in self._exact and text.isascii():  # so it is in normal form
             return self._find(text, False)
         form = read_form(text)

@@ -97,17 +97,18 @@ class _Locator:
             return
         self._lines.add(text)
         line = Line(text)
-        if line.identifiers:
-            word_starts = line.starts()
-            for word in dict.fromkeys(line.identifiers):
-                self._locate_identifier(leaf, start + word_starts[word], word)
-        if len(line.keys()) == len(line.identifiers) <= 1:  # it holds no name or phrase
+        at = 0
+        for word in line.identifiers:
+            at = text.index(word, at)  # perhaps inside an earlier word: a place only has to spell the value
+            self._locate_identifier(leaf, start + at, word)
+            at += len(word)
+        if (size := len(line.keys())) == len(line.identifiers) <= 1:  # it holds no name or phrase
             return
         starts: list[int] = []
         for first, last, sources in self._phrases.copies(line, self._effort):
             if not sources:
                 continue
-            if last - first == len(line.keys()) and not any(echo for _, echo in sources):
+            if last - first == size and not any(echo for _, echo in sources):
                 edges = list(line.core())  # with no echo, its words need not be told apart
             else:
                 starts = starts or offsets(line.parts())

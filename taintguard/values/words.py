@@ -125,10 +125,6 @@ class Line:
             self._keys = " ".join(pieces).lower().replace(",", "").replace(".", "").split()
         return self._keys
 
-    def starts(self) -> dict[str, int]:
-        """Where each identifier last starts, among other things."""
-        return dict(zip(self._pieces[1::2], offsets(self._pieces)[1::2], strict=False))
-
     def parts(self) -> list[str]:
         """Gap, word, gap, word, ..., gap."""
         if self._parts is None:
