@@ -5,6 +5,7 @@ The floor of a write is one HMAC and one SQLite commit; of a read, one HMAC and 
 
 import gc
 import hmac
+import json
 import os
 import random
 import sqlite3
@@ -73,6 +74,23 @@ def note(number: int) -> str:
     return f"{opening} {prose(930, ORDINARY)}"
 
 
+def rows(number: int) -> str:
+    """1 KB of JSON, in which every value is a name or an identifier."""
+    return json.dumps(
+        [
+            {
+                "id": f"inv-{each}",
+                "name": " ".join(RANDOM.choices(WORDS, k=2)).title(),
+                "email": f"user{each}@acme.example",
+                "iban": iban(each),
+                "amount": RANDOM.randrange(100_000) / 100,
+                "date": f"2026-{1 + each % 12:02}-{1 + each % 28:02}",
+            }
+            for each in range(7 * number, 7 * number + 7)
+        ]
+    )
+
+
 class Notes:
     """The least that a store can be."""
 
@@ -118,7 +136,8 @@ def show(costs: dict[str, Cost], against: dict[str, list[str]]) -> None:
         print(f"{name:44}{cost.median:8.1f}{cost.p99:8.0f}{cost.all_in:8.0f}   {ratios}")
 
 
-def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection) -> None:
+def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection, sites: list[str]) -> None:
+    print(f"\nSites that the writer has read: {len(sites)}")
     pages, notes, others = ([note(number) for number in range(CALLS)] for _ in range(3))
     keys = [f"note-{number}" for number in range(CALLS)]
     peer, turn_peer, store = MemoryGuard(), MemoryGuard(), Notes()
@@ -130,7 +149,7 @@ def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection) -> Non
             run.record("fetch_page", {"url": "https://acme.example/billing"}, pages[n])
             kept.put(keys[n], others[n])
 
-    run = having_read(writer, pages)
+    run = having_read(writer, pages, sites)
     works = {
         "floor": Work(lambda n: floor.execute("INSERT INTO t VALUES (?)", [mac(notes[n])])),
         "peer": Work(lambda n: peer.write(keys[n], notes[n])),
@@ -149,7 +168,7 @@ def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection) -> Non
         "read a note": inside(reader, run := reader.run(), lambda n: memory.get(keys[n])),
     }
     show(compare(works, CALLS), {"read a note": ["peer", "floor"]})
-    assert run.origins_of(iban(CALLS - 1)) == {SITES[(CALLS - 1) % len(SITES)]}
+    assert run.origins_of(iban(CALLS - 1)) == {sites[(CALLS - 1) % len(sites)]}
 
 
 def observing(guard: Guard) -> None:
@@ -181,10 +200,10 @@ def decisions(guard: Guard) -> None:
     show(compare(works, CALLS), {"decide, after 1,000 documents": ["HMAC of 1 KB", "after 10"]})
 
 
-def memory_of_a_run(guard: Guard, count: int) -> None:
+def memory_of_a_run(guard: Guard, count: int, page: Callable[[int], str] = note) -> None:
     gc.disable()  # what a run holds must go with its last reference
     tracemalloc.start()
-    pages = [note(number) for number in range(count)]
+    pages = [page(number) for number in range(count)]
     size, run = sum(map(len, pages)), having_read(guard, pages)
     del pages
     guard._services.ledger.events.flush()
@@ -193,7 +212,10 @@ def memory_of_a_run(guard: Guard, count: int) -> None:
     left = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     gc.enable()
-    print(f"A run that read and indexed {count:,} notes holds {held / size:.1f} x their text,", end=" ")
+    print(
+        f"A run that read and indexed {count:,} x {page.__name__} holds {held / size:.1f} x the text,",
+        end=" ",
+    )
     print(f"and leaves {left / 1000:.0f} KB ({left / size:.2f} x)")
 
 
@@ -221,7 +243,9 @@ def main() -> None:
             print()
             for count in (100, 1000, 10_000):
                 memory_of_a_run(writer, count)
-            memory_calls(writer, reader, floor)
+            memory_of_a_run(writer, 1000, rows)
+            for sites in (SITES[:1], SITES):
+                memory_calls(writer, reader, floor, sites)
         print()
         for statement in ("import taintguard", "from taintguard import Guard", "import agent_memory_guard"):
             print(f"{statement}: {milliseconds_to(statement):.0f} ms")

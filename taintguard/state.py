@@ -352,6 +352,7 @@ class RunState:
         pairs = {
             (origin, tool)
             for each in self.knowledge
+            if each.via
             for origin in each.via.keys() & origins
             for tool in each.via[origin]
         }

@@ -14,4 +14,7 @@ class Measured:
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._backend, name)
-        return partial(self.metrics.timed, name, method) if self.metrics else method
+        if self.metrics:
+            method = partial(self.metrics.timed, name, method)
+            setattr(self, name, method)  # so that it is found at once from now on
+        return method

@@ -16,11 +16,12 @@ _SERIAL = re.compile(
 )
 
 
-def usual_readings(entry: Any, key: Any, harmless: Collection[str | int] = ()) -> Iterator[Reading]:
+def usual_readings(entry: Any, key: Any, harmless: Collection[str | int] = ()) -> list[Reading]:
     """The entry itself, then without a score or an id, then the text inside it."""
-    if type(entry) is str:
-        yield _keyed(entry, key, ABSENT, {})
-        return
+    return [_keyed(entry, key, ABSENT, {})] if type(entry) is str else [*_unwrapped(entry, key, harmless)]
+
+
+def _unwrapped(entry: Any, key: Any, harmless: Collection[str | int]) -> Iterator[Reading]:
     fields = attributes_of(entry) or {}
     key_names = [name for name in _KEYS if name in fields and name not in harmless]
     names_its_key = any(_is_same(fields[name], key) for name in key_names)

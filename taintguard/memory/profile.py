@@ -159,11 +159,10 @@ class ReadMethod(Method):
             if spec.content_field is None and spec.key_field is None:
                 readings = usual_readings(entry, key, spec.harmless_fields)
             else:
-                readings = described_readings(
-                    entry, key, spec.content_field, spec.key_field, spec.harmless_fields
-                )
+                fields = spec.content_field, spec.key_field, spec.harmless_fields
+                readings = list(described_readings(entry, key, *fields))
             # With no reading, it is still an item: one that has no record.
-            found.append(Found(entry, list(readings) or list(usual_readings(entry, key))[:1]))
+            found.append(Found(entry, readings or usual_readings(entry, key)[:1]))
         return found
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from functools import cache, lru_cache
-from types import CoroutineType
+from types import CoroutineType, MethodType
 from typing import Any
 
 import wrapt
@@ -102,7 +102,8 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
             call = Call(self.__wrapped__, name, Parameters(), (), {}, self)
             return drive(Interception(self._self_store, method, call).steps())
         attribute = getattr(self.__wrapped__, name)
-        if not name.startswith("_") and (child := self._self_adopt(attribute)) is not attribute:
+        may_be_store = type(attribute) is not MethodType and not name.startswith("_")
+        if may_be_store and (child := self._self_adopt(attribute)) is not attribute:
             return child
         if callable(attribute) and not isinstance(attribute, type):
             return wrapt.FunctionWrapper(
@@ -132,20 +133,18 @@ class _MemoryProxy(wrapt.BaseObjectProxy, WrappedStore):  # type: ignore[type-ar
         return wrap(self._self_store.services, result, self._self_store.name, None, self._self_store.withhold)
 
     def _self_call(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name not in self._self_parameters:
-            self._self_parameters[name] = Parameters.of(function)
+        if (parameters := self._self_parameters.get(name)) is None:
+            parameters = self._self_parameters[name] = Parameters.of(function)
         method = self._self_methods.get(name, UNDESCRIBED)
-        call = Call(self.__wrapped__, name, self._self_parameters[name], args, kwargs, self)
+        call = Call(self.__wrapped__, name, parameters, args, kwargs, self)
         call.looked_up = name, function
         interception = Interception(self._self_store, method, call)
-        if name not in self._self_plain:
+        if not (is_plain := name in self._self_plain):
             if is_async(function):
                 return drive_async(interception.steps())
-            if not _wraps_async(function):
+            if is_plain := not _wraps_async(function):
                 self._self_plain.add(name)
-        seems_async = (
-            name in self._self_returned_coroutine or method.is_awaitable or name not in self._self_plain
-        )
+        seems_async = not is_plain or method.is_awaitable or name in self._self_returned_coroutine
         result = drive(interception.steps(seems_async=seems_async))
         if type(result) is CoroutineType:
             self._self_returned_coroutine.add(name)

@@ -112,9 +112,8 @@ def take_in(
     if span is None:
         with telemetry.memory_span("search_memory", store.name) as span:
             return take_in(store, checked, run, span, withheld=withheld)
-    _, *others = context.readers(run)
     tally = _add_to_run(store, run, checked, withheld)
-    for other in others:
+    for other in context.readers(run)[1:]:
         _add_to_run(store, other, checked, withheld)
     telemetry.metrics.read(store.name, tally.items, tally.labelled, withheld)
     if span.is_recording:
@@ -181,7 +180,8 @@ def _is_blank(content: object) -> bool:
 
 def _recorded_label(store: Store, proof: Proof, principal: str | None) -> Label:
     as_read, labels = store.services.policy.as_read, []
-    for claim in map(_claim_of, proof.records):
+    for record in proof.records:
+        claim = record.claim
         labels.append(
             as_read(claim.trusted, claim.internal, (*claim.origins,), store.name, claim.principal, principal)
         )
