@@ -26,6 +26,7 @@ from taintguard.witness import Witness, without_secrets
 _DAY = 86_400 * 1_000_000
 _ARGUMENT_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _MAX_SURVEYED = 64  # arguments of a call, and leaves of an argument
+_OUTSIDE_A_RUN = Failure("its limit cannot be counted outside a run", is_fault=True)
 
 
 class Hearing:
@@ -51,8 +52,7 @@ class Hearing:
         self._counters = _counters(run, self._assessment.charges)
         self._survey = _survey(services, run, args) if policy.observes or not policy.hash else None
         # What cannot be counted blocks, until `weigh` has counted it.
-        outside = Failure("its limit cannot be counted outside a run", is_fault=True)
-        self._used: dict[Meter, Fraction | Failure] = dict.fromkeys(self._assessment.charges, outside)
+        self._used: dict[Meter, Fraction | Failure] = dict.fromkeys(self._assessment.charges, _OUTSIDE_A_RUN)
 
     @property
     def needs_ledger(self) -> bool:
@@ -90,7 +90,8 @@ class Hearing:
         """What failed or, if nothing did, the values that rules traced."""
         traced = self._witness.values
         if not findings:
-            yield from (Ground(value, provenance.origins) for value, provenance in traced.items())
+            for value, provenance in traced.items():
+                yield Ground(value, provenance.origins)
         for _, failure, _, _ in findings:
             yield from (Ground(value, traced[value].origins) for value in failure.values)
             if not failure.values and (failure.origins or failure.is_influence):

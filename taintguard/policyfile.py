@@ -20,6 +20,7 @@ class PolicyFile(HeldAcrossForks):
     def __init__(self, path: Path | None, checks: Collection[str]) -> None:
         super().__init__()
         self._path = path and path.absolute()  # not resolved: a deployment may swap a link
+        self._name = os.fspath(self._path or "")
         self._checks = checks
         self._signatures: set[tuple[str, tuple[str, ...]]] = set()
         self._stamp: _Stamp | None = None
@@ -33,7 +34,7 @@ class PolicyFile(HeldAcrossForks):
             self._signatures.add((tool, parameters))
 
     def refresh(self) -> Policy:
-        if self._path and (self._stamp is None or self._stamp != _stamp_of(self._path)):
+        if self._path and (self._stamp is None or self._stamp != _stamp_of(self._name)):
             with self.lock:
                 fault = self._reload(self._path)
             if fault:
@@ -84,7 +85,7 @@ def _settle() -> None:
     time.sleep(0.05)
 
 
-def _stamp_of(path: Path) -> _Stamp | None:
+def _stamp_of(path: Path | str) -> _Stamp | None:
     try:
         status = os.stat(path)
     except OSError:

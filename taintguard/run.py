@@ -213,5 +213,5 @@ def _host_of(scope: context.Scope) -> RunState | None:
 def _check_call(tool: object, args: object) -> None:
     if not isinstance(tool, str):
         raise TypeError(f"tool must be the tool's name, not a {type(tool).__name__}")
-    if not isinstance(args, Mapping):
+    if type(args) is not dict and not isinstance(args, Mapping):
         raise TypeError(f"args must be a mapping of names to values, not a {type(args).__name__}")

@@ -27,8 +27,10 @@ class Criteria:
     each: Part = "value"
 
     def failure(self, leaves: Iterable[str], run: Evidence) -> Failure | None:
-        values = dict.fromkeys(value for leaf in dict.fromkeys(leaves) for value in self._parts_of(leaf))
-        subject = "" if self.each == "value" else f"has a {self.each} that "
+        values, subject = dict.fromkeys(leaves), ""
+        if self.each != "value":
+            values = dict.fromkeys(part for leaf in values for part in self._parts_of(leaf))
+            subject = f"has a {self.each} that "
         if self.deny and any(self.deny.matches(value, is_host=self.each == "host") for value in values):
             return Failure(f"{subject}is on the deny list")
         unproven = [value for value in values if not self.accepts(value, run)]
@@ -65,20 +67,22 @@ class Criteria:
         proven = run.trace(value).proven
         if self.kinds:
             proven = frozenset().union(*(run.proven_as(kind, value) for kind in self.kinds))
-        if self.independent == 1:
-            return any(source.matches(origin) for source in self.sources for origin in proven)
-        return _witnesses(self.sources, set(filter(run.is_trusted, proven))) >= self.independent
+        if self.independent != 1:
+            return _witnesses(self.sources, set(filter(run.is_trusted, proven))) >= self.independent
+        for source in self.sources:
+            for origin in proven:
+                if source.matches(origin):
+                    return True
+        return False
 
     def _parts_of(self, leaf: str) -> list[str]:
         if self.each == "link":
             return links_in(leaf)
         if self.each == "word":
             return split(leaf)[1::2]
-        if self.each == "host":
-            if not (host := web_host(leaf)):
-                raise ContentError("it is not a web URL whose host is beyond doubt")
-            return [host]
-        return [leaf]
+        if not (host := web_host(leaf)):
+            raise ContentError("it is not a web URL whose host is beyond doubt")
+        return [host]
 
     def _needs(self) -> str:
         count = (

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from taintguard.policy.evidence import Failure
 
 Verdict = Literal["allow", "ask", "block"]
@@ -75,7 +77,7 @@ class Allowance(NamedTuple):
     if_exceeded: Finding
 
 
-class Assessment(NamedTuple):
+class Assessment(msgspec.Struct, frozen=True):
     """A judged call, but for its limits, which need the ledger."""
 
     tool: str
@@ -95,6 +97,8 @@ class Assessment(NamedTuple):
                 findings.append(finding._replace(failure=so_far))
             elif so_far + self.charges[meter] > most:
                 findings.append(finding)
+        if not approved:
+            return findings
         return [each for each in findings if each.verdict == "block" or each.question not in approved]
 
     def decision(self, findings: list[Finding]) -> Decision:

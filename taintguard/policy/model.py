@@ -218,12 +218,13 @@ class Policy:
         findings = list(self._findings_of_access(tool, callers))
         allowances = []
         for rule in self.tool(tool).rules:
-            if rule.applies(args, run):
-                failures = rule.failures(args, run)
+            if not rule.applies(args, run):
+                continue
+            if failures := rule.failures(args, run):
                 findings += (_finding(rule, failure) for failure in failures)
-                if isinstance(limit := rule.requirement, Limit) and not failures:
-                    if_exceeded = _finding(rule, limit.exceeded(rule.paths))
-                    allowances.append(Allowance(_meter(tool, rule, limit), Fraction(limit.most), if_exceeded))
+            elif isinstance(limit := rule.requirement, Limit):
+                if_exceeded = _finding(rule, limit.exceeded(rule.paths))
+                allowances.append(Allowance(_meter(tool, rule, limit), Fraction(limit.most), if_exceeded))
         return Assessment(self.shown_name(tool), self.hash, findings, allowances, *self.charges(tool, args))
 
     def charges(self, tool: str, args: Args) -> tuple[dict[Meter, Fraction], bool]:
@@ -245,9 +246,11 @@ class Policy:
     def _findings_of_access(self, tool: str, callers: Sequence[Caller]) -> Iterator[Finding]:
         if self.unlisted != "allow" and tool not in self.tools:
             yield Finding(None, Failure("the policy does not list this tool"), self.unlisted, self.observes)
-        if any(tool not in tools for caller in callers for tools in caller.limits):
-            yield Finding(None, Failure("this run may not use this tool"), "block", observes=False)
-        if any(tool not in tools for tools in self.tools_of_agents(callers)):
+        for caller in callers:
+            if caller.limits and any(tool not in tools for tools in caller.limits):
+                yield Finding(None, Failure("this run may not use this tool"), "block", observes=False)
+                break
+        if self.agents and any(tool not in tools for tools in self.tools_of_agents(callers)):
             yield Finding(None, Failure("this agent may not use this tool"), "block", self.observes)
 
     def tools_of_agents(self, callers: Sequence[Caller]) -> list[ToolList]:

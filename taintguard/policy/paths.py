@@ -46,7 +46,9 @@ class ArgPath:
         """All that is at this path. `ContentError` if it cannot be read, or is `required` and missing."""
         nodes: list[Any] = [root]
         for step in self.steps:
-            nodes = [child for node in nodes for child in _children(node, step, required)]
+            parents, nodes = nodes, []
+            for node in parents:
+                nodes += _children(node, step, required)
         return nodes
 
     def leaves(self, args: Mapping[str, Any]) -> list[str]:
@@ -74,7 +76,7 @@ def _children(node: Any, step: str, required: bool) -> list[Any]:
         if not is_collection(node):
             raise ContentError(f"expected a list, not a {type(node).__name__}")
         return list(node)
-    if isinstance(node, Mapping):
+    if type(node) is dict or isinstance(node, Mapping):
         return list(node) if step == _KEYS else [_entry(node, step, required)]
     fields = None if scalar_text(node) is not None else attributes_of(node)
     if fields is None or step == _KEYS:

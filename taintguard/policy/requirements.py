@@ -39,13 +39,14 @@ class Maximum:
         return _per_argument(paths, lambda path: self._failure(path.leaves(args)))
 
     def _failure(self, leaves: list[str]) -> Failure | None:
-        if not all(map(_PLAIN_NUMBER.fullmatch, leaves)):
-            return Failure(
-                f"must be a plain number, at most {self.amount}", remedy="give the number in digits"
-            )
-        if any(Decimal(leaf) > self.amount for leaf in leaves):
-            return Failure(f"must be at most {self.amount}")
-        return None
+        is_over = False
+        for leaf in leaves:
+            if not _PLAIN_NUMBER.fullmatch(leaf):
+                return Failure(
+                    f"must be a plain number, at most {self.amount}", remedy="give the number in digits"
+                )
+            is_over = is_over or Decimal(leaf) > self.amount
+        return Failure(f"must be at most {self.amount}") if is_over else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,9 @@ class Metrics:
 
     def decided(self, listed_tool: str | None, verdict: str, would_be: str, seconds: float) -> None:
         attributes = {"taintguard.decision.verdict": verdict, "taintguard.decision.would_be": would_be}
-        self._decisions.add(1, attributes | self._named("gen_ai.tool.name", listed_tool))
+        if listed_tool:
+            attributes["gen_ai.tool.name"] = self._clean(listed_tool)
+        self._decisions.add(1, attributes)
         self._decision_time.record(seconds)
 
     def read(self, store: str, items: int, labelled: int, withheld: int) -> None:

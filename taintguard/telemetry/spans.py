@@ -31,7 +31,8 @@ class Span:
         self.end(error)
 
     def end(self, error: BaseException | None = None) -> None:
-        self.set_error(error)
+        if error is not None:
+            self.set_error(error)
         self._span.end()
 
     def set(self, name: str, value: str | int | None) -> None:

@@ -69,6 +69,8 @@ def leaves_judged(argument: object) -> list[str]:
     """The leaves that a rule must pass: all that the model chose, so dict keys but not field names."""
     if _is_plain_text(argument):
         return [argument]
+    if type(argument) in (int, float) and (number := scalar_text(argument)):
+        return [number]
     walker = _ArgumentWalker()
     walker.walk(argument, 0)
     return walker.leaves
