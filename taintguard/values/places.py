@@ -98,7 +98,7 @@ class _Locator:
         self._lines.add(text)
         line = Line(text)
         at = 0
-        for word in line.identifiers:
+        for word in dict.fromkeys(line.identifiers):
             at = text.index(word, at)  # perhaps inside an earlier word: a place only has to spell the value
             self._locate_identifier(leaf, start + at, word)
             at += len(word)
