@@ -161,18 +161,28 @@ def memory_calls(writer: Guard, reader: Guard, floor: sqlite3.Connection, sites:
     against = {name: ["peer", "floor"] for name in works if name.startswith("write")}
     show(compare(works, CALLS), against | {[*works][-1]: ["peer's scan and write"]})
 
-    memory = reader.memory(store, name="notes")
+    memory, tracing = reader.memory(store, name="notes"), reader.run()
     works = {
         "floor": Work(lambda n: floor.execute("SELECT * FROM t WHERE k = ?", [mac(notes[n])]).fetchall()),
         "peer": Work(lambda n: peer.read(keys[n])),
         "read a note": inside(reader, run := reader.run(), lambda n: memory.get(keys[n])),
+        "read it and trace its IBAN": inside(
+            reader, tracing, lambda n: (memory.get(keys[-1 - n]), tracing.origins_of(iban(CALLS - 1 - n)))
+        ),
     }
-    show(compare(works, CALLS), {"read a note": ["peer", "floor"]})
+    show(compare(works, CALLS), {name: ["peer", "floor"] for name in works if name.startswith("read")})
     assert run.origins_of(iban(CALLS - 1)) == {sites[(CALLS - 1) % len(sites)]}
 
 
 def observing(guard: Guard) -> None:
-    texts = ["\n\n".join(prose(500) for _ in range(2000)) for _ in range(5)]
+    def page() -> str:
+        paragraphs = [prose(500) for _ in range(2000)]
+        paragraphs[1000] += f" and Acme Corp banks at {iban(0)}"
+        return "\n\n".join(paragraphs)
+
+    texts = [page() for _ in range(20)]
+    traced = having_read(guard, texts[:1], writes=False)
+    assert traced.origins_of(iban(0)) == traced.origins_of("Acme Corp") == {SITES[0]}
     works = {
         "peer's scan": Work(lambda n: scan(texts[n])),
         "observe 1 MB": Work(lambda n: guard.run().observe(texts[n], origin=SITES[0])),

@@ -27,6 +27,11 @@ from taintguard import Guard, GuardWarning
 TABLES = ("records", "events", "links", "cells")
 
 
+def ask(guard: Guard, query: str, *parameters: object) -> float:
+    [(answer,)] = guard._services.ledger.backend.select(query, parameters, time.monotonic() + 3600)
+    return float(answer)
+
+
 def writing(guard: Guard, store: dict, numbers: range) -> Work:
     """In a run that has read a page for each note."""
     pages, notes = ([note(number) for number in numbers] for _ in range(2))
@@ -62,18 +67,7 @@ class Subject:
             raise SystemExit(f"The ledger in {home} was built for at most {len(store)} calls.")
         self.writer, self.reader = (stack.enter_context(Guard(home=home, ledger=self.url)) for _ in range(2))
         self.store, self.keys, self.run = store, random.sample([*store], calls), self.reader.run()
-        self.rows = {table: self.ask(f"SELECT count(*) FROM {{{table}}}") for table in TABLES}
-        self.bytes = {table: self.size_of(table) for table in TABLES}
-
-    def ask(self, query: str, *parameters: object) -> float:
-        [(answer,)] = self.reader._services.ledger.backend.select(query, parameters, time.monotonic() + 3600)
-        return float(answer)
-
-    def size_of(self, table: str) -> float:
-        if self.url:
-            return self.ask(f"SELECT pg_total_relation_size('{{{table}}}')")
-        names = "SELECT name FROM sqlite_master WHERE tbl_name = ?"
-        return self.ask(f"SELECT sum(pgsize) FROM dbstat WHERE name IN ({names})", table)
+        self.records = ask(self.reader, "SELECT count(*) FROM {records}")
 
     def reading(self) -> Work:
         memory = self.reader.memory(self.store, name="notes")
@@ -86,8 +80,8 @@ def show(call: str, costs: dict[str, Cost]) -> None:
 
 
 def measure(both: dict[str, Subject], calls: int) -> None:
-    sizes = "".join(f"{each.rows['records']:15,.0f}" for each in both.values())
-    print(f"{'PostgreSQL' if both['many'].url else 'SQLite'}, records".ljust(20) + sizes)
+    sizes = "".join(f"{each.records:15,.0f}" for each in both.values())
+    print("\n" + f"{'PostgreSQL' if both['many'].url else 'SQLite'}, records".ljust(20) + sizes)
     new = range(first := secrets.randbelow(10**9), first + calls)  # or a kept ledger would hold these notes
     show("write", compare({name: writing(each.writer, {}, new) for name, each in both.items()}, calls))
     show("read", compare({name: each.reading() for name, each in both.items()}, calls))
@@ -97,17 +91,36 @@ def measure(both: dict[str, Subject], calls: int) -> None:
         )
 
 
-def show_sizes(large: Subject) -> None:
-    print(f"\n{'With indexes':20}{'rows':>15}{'bytes each':>15}{'per record':>15}")
-    records = large.rows["records"]
-    for table, rows in large.rows.items():
-        print(
-            f"{table:20}{rows:15,.0f}{large.bytes[table] / rows:15,.0f}{large.bytes[table] / records:15,.0f}"
-        )
-    print(f"{'all':50}{sum(large.bytes.values()) / records:15,.0f}")
-    overall = large.ask("SELECT avg(length(sealed)) FROM {records}")
-    timed = large.ask("SELECT length(sealed) FROM {records} ORDER BY seq DESC LIMIT 1")
-    print(f"\nA record's sealed part is {overall:.0f} bytes on average, and {timed:.0f} for a timed note.")
+def show_sizes(title: str, guard: Guard, *, is_postgres: bool) -> None:
+    if is_postgres:
+        sizing = "SELECT pg_total_relation_size(?)"
+        index = ask(guard, sizing, "taintguard_records_by_address")
+        sizes = {table: ask(guard, sizing, f"taintguard_{table}") for table in TABLES}
+    else:
+        sizing = "SELECT sum(pgsize) FROM dbstat WHERE name IN (SELECT name FROM sqlite_master WHERE {} = ?)"
+        index = ask(guard, sizing.format("name"), "records_by_address")
+        sizes = {table: ask(guard, sizing.format("tbl_name"), table) for table in TABLES}
+    rows = {table: ask(guard, f"SELECT count(*) FROM {{{table}}}") for table in TABLES}
+    print(f"\n{title:40}{'rows':>12}{'bytes per record, with indexes':>32}")
+    for table in TABLES:
+        print(f"{table:40}{rows[table]:12,.0f}{sizes[table] / rows['records']:32,.0f}")
+    print(f"{'all':52}{sum(sizes.values()) / rows['records']:32,.0f}")
+    print(f"{'of which the index of addresses':52}{index / rows['records']:32,.0f}")
+
+
+def show_sizes_of_whole_runs(url: str | None, count: int) -> None:
+    """Made-up runs write ten notes in three calls, so they leave far fewer events and links for each."""
+    with ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory())
+        url = url and stack.enter_context(schema(url, f"scale_{secrets.token_hex(6)}"))
+        guard = stack.enter_context(Guard(home=home, ledger=url))
+        memory = guard.memory({}, name="notes")
+        for number in range(count):
+            with guard.run(agent="researcher", prompt="Look up Acme's bank details") as run:
+                run.observe(note(number), origin=SITES[0])
+                memory[str(number)] = note(number)
+        guard._services.ledger.events.flush()
+        show_sizes("A whole run for each record", guard, is_postgres=bool(url))
 
 
 def main() -> None:
@@ -131,8 +144,9 @@ def main() -> None:
             name: Subject(stack, folder / f"{kind}-{size}", url, size, calls, bool(options.keep))
             for name, size in (("few", few), ("many", many))
         }
+        show_sizes("Made-up runs", both["many"].reader, is_postgres=bool(url))
         measure(both, calls)
-        show_sizes(both["many"])
+        show_sizes_of_whole_runs(url, few)
 
 
 if __name__ == "__main__":
