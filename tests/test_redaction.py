@@ -187,6 +187,11 @@ def test_json_text_still_parses_and_keeps_its_layout():
     assert redact(f'["\\u0067{token()[1:]}"]') == '["[redacted]"]'
 
 
+@pytest.mark.parametrize("last", ["z", "\u00e9"])
+def test_a_password_whose_quote_never_closes_goes_to_its_last_character(last):
+    assert redact(f"password=b'{PASSWORD}{last} next").endswith("'[redacted] next")
+
+
 def test_a_token_at_the_end_of_a_megabyte():
     prose = "Nothing to see here. " * 50_000
     assert redact(prose + token()) == prose + "[redacted]"

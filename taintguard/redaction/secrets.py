@@ -89,7 +89,8 @@ def _assignment(match: _Match) -> Span | None:
     name, separator, value = _text(match, 1), _text(match, 2), _text(match, 3)
     start, end = match.span(3)
     if quote := re.match(r"""[bfr]?(\\"|"{3}|["'`])""", value):
-        start, end, value = start + quote.end(), end - len(quote[1]), value[quote.end() : -len(quote[1])]
+        closing = len(quote[1]) if value.endswith(quote[1]) else 0  # `b'...` may have been cut off
+        start, end, value = start + quote.end(), end - closing, value[quote.end() : len(value) - closing]
         # In `print("token: " + token + "!")` the first quote closes a string.
         is_code = re.match(r" |\)|, |\+\w+\+|\.format", value)
         return (start, end) if not is_code and holds_secret(name, value) else None
