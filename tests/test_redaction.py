@@ -192,6 +192,21 @@ def test_a_password_whose_quote_never_closes_goes_to_its_last_character(last):
     assert redact(f"password=b'{PASSWORD}{last} next").endswith("'[redacted] next")
 
 
+@pytest.mark.parametrize("joint", "&;")
+@pytest.mark.parametrize("first", ["token=none", "page_token=2", "token=", "n=1"])
+def test_no_parameter_hides_those_after_it(first, joint):
+    def query(secret, last):
+        names = ["client_secret", "api_key", "access_token", "password", "db_password"]
+        return joint.join([first, *(f"{name}={secret}" for name in names), "n=1", f'password="{last}"'])
+
+    assert redact(query(PASSWORD, f"{PASSWORD} too")) == query("[redacted]", "[redacted]")
+
+
+def test_code_without_spaces_does_not_hide_a_password():
+    call = "connect(token=get(a),secret=b[0],password='{}')"
+    assert redact(call.format(PASSWORD)) == call.format("[redacted]")
+
+
 def test_a_token_at_the_end_of_a_megabyte():
     prose = "Nothing to see here. " * 50_000
     assert redact(prose + token()) == prose + "[redacted]"

@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import re2
@@ -21,6 +22,9 @@ _QUOTED = (
 _TEMPLATE = r"\$?\{\{[^{}\n]*\}\}|\$\{[^{}\n]*\}|\$\([^()\n]*\)|<[^<>\n]*>|\[redacted\]"
 _BARE = r"""[^\s"'`=\\{\[](?:[^\s"'`\\]|'[A-Za-z0-9])*|\{\w+\}"""
 _NAME_END = r"""(?:\\?["']|\*\*)?\]?"""
+# `&` starts the next parameter of a query, but may be part of a password.
+_NEXT_PARAMETER = re.compile(rb"[&;][\w\x80-\xff.-]{1,40}=")
+_MAX_RUN_TOGETHER = 4  # each costs another pass over the value
 _URL_SAFE = f"{string.ascii_letters}{string.digits}-_".encode()
 _BLOB_LENGTH = 400  # longer than a name with a token after it
 _PEM_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -97,9 +101,8 @@ def _assignment(match: _Match) -> Span | None:
     if "[" in separator or (separator == " " and value[0] == "-"):  # a list in code, or the next flag
         return None
     bare = value if is_stand_in(value) else value.rstrip(".,;:)]}")
-    # `&` starts the next parameter of a query, but may be part of a password.
-    if separator == "=" and (parameter := re.search(r"[&;][\w.-]{1,40}=", bare)):
-        bare = bare[: parameter.start()]
+    if separator == "=" and (parameter := _NEXT_PARAMETER.search(match.string, start, end)):
+        bare = match.string[start : parameter.start()].decode("utf-8", "surrogatepass")
     if not holds_bare_secret(name, separator, bare):
         return None
     return start, start + len(bare.encode("utf-8", "surrogatepass"))
@@ -183,6 +186,22 @@ def find_secrets(data: bytes) -> list[Span]:
 
 
 def _apply(number: int, data: bytes) -> Iterator[Span]:
-    for match in _compiled(number).finditer(data):
-        if span := _RULES[number].judge(match):
-            yield span
+    pattern, judge = _compiled(number), _RULES[number].judge
+    for match in pattern.finditer(data):
+        swallowed = _swallowed_by(match, pattern) if judge is _assignment else ()
+        yield from filter(None, map(judge, (match, *swallowed)))
+
+
+def _swallowed_by(match: _Match, pattern: Any) -> Iterator[_Match]:
+    """A bare value runs on to the next space, through any assignments on the way."""
+    inner = match
+    for _ in range(_MAX_RUN_TOGETHER):  # as in `token=get(),password="..."`
+        if not (inner := pattern.search(match.string, inner.start(3))) or inner.start() >= match.end():
+            break
+        yield inner
+    # A query may have any number. Each is searched alone, which keeps the time linear.
+    names = list(_NEXT_PARAMETER.finditer(match.string, *match.span(3)))
+    for name, following in pairwise(names):
+        yield from pattern.finditer(match.string, name.start(), following.end())
+    if names and (last := pattern.search(match.string, names[-1].start())):  # its value may be quoted
+        yield last
