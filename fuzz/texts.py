@@ -25,6 +25,7 @@ from tests.support import EVIL_SPACED, GOOD, SUPPLIER, WEB, noise, token
 CUT = b"\xff"  # between the texts of one input; no UTF-8 holds it
 TRUSTED = Provenance(frozenset({SUPPLIER}))
 UNTRUSTED = Provenance(frozenset({WEB}), frozenset({WEB}))
+_DEFAULT_PORT = re.compile(r":(?:80|443)\b")
 
 
 def joined(*texts):
@@ -51,11 +52,11 @@ def candidates(leaves):
 
 def is_spelt_in(value, text):
     """No normal form changes the order of letters and digits, or drops any but zeros and a default port."""
-    wanted, *held = (
-        re.sub(r"[^a-z1-9]", "", each.lower())
-        for each in (normal_form(value), text, re.sub(r":(?:80|443)\b", "", text))
-    )
-    return any(wanted in each for each in held)
+    pairs = [(form := normal_form(value), text)]
+    if _DEFAULT_PORT.search(text):  # from both, since a URL keeps one that is in its path or query
+        pairs.append((_DEFAULT_PORT.sub("", form), _DEFAULT_PORT.sub("", text)))
+    letters = ([re.sub(r"[^a-z1-9]", "", each.lower()) for each in pair] for pair in pairs)
+    return any(wanted in held for wanted, held in letters)
 
 
 def values(data):

@@ -24,6 +24,7 @@ FINDINGS = [
     field(SEGMENT, 3, [1]),
     # JSON only once its first secret is masked.
     ("redaction", f'[["X-Api-Key", "{noise(9)}"], {{"token": "{noise(8)}\0"}}]'.encode()),
+    ("values", b"https://acme.example:443/a?b=https://other.example:443/c"),  # only the first port goes
     # A quote that never closes, so that the last byte is part of a character.
     ("redaction", f"PASSWORD=[r'{noise(12)}".encode() + b"\xff"),
 ]
