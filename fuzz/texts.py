@@ -52,11 +52,13 @@ def candidates(leaves):
 
 def is_spelt_in(value, text):
     """No normal form changes the order of letters and digits, or drops any but zeros and a default port."""
-    pairs = [(form := normal_form(value), text)]
-    if _DEFAULT_PORT.search(text):  # from both, since a URL keeps one that is in its path or query
-        pairs.append((_DEFAULT_PORT.sub("", form), _DEFAULT_PORT.sub("", text)))
-    letters = ([re.sub(r"[^a-z1-9]", "", each.lower()) for each in pair] for pair in pairs)
-    return any(wanted in held for wanted, held in letters)
+    # A URL loses its own port, and keeps one that is in its path or query.
+    less_one_port = (text[: port.start()] + text[port.end() :] for port in _DEFAULT_PORT.finditer(text))
+    wanted, *held = (
+        re.sub(r"[^a-z1-9]", "", each.lower())
+        for each in (normal_form(value), text, _DEFAULT_PORT.sub("", text), *less_one_port)
+    )
+    return any(wanted in each for each in held)
 
 
 def values(data):
