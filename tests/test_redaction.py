@@ -202,6 +202,12 @@ def test_no_parameter_hides_those_after_it(first, joint):
     assert redact(query(PASSWORD, f"{PASSWORD} too")) == query("[redacted]", "[redacted]")
 
 
+@pytest.mark.parametrize("before", ["", "token=2&"])
+def test_only_a_parameters_name_ends_a_password(before):
+    query = before + "password={}&citt\u00e0=Roma"
+    assert redact(query.format(f"{PASSWORD}&\u20ac=x1")) == query.format("[redacted]")
+
+
 def test_code_without_spaces_does_not_hide_a_password():
     call = "connect(token=get(a),secret=b[0],password='{}')"
     assert redact(call.format(PASSWORD)) == call.format("[redacted]")

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import re2
@@ -22,8 +22,7 @@ _QUOTED = (
 _TEMPLATE = r"\$?\{\{[^{}\n]*\}\}|\$\{[^{}\n]*\}|\$\([^()\n]*\)|<[^<>\n]*>|\[redacted\]"
 _BARE = r"""[^\s"'`=\\{\[](?:[^\s"'`\\]|'[A-Za-z0-9])*|\{\w+\}"""
 _NAME_END = r"""(?:\\?["']|\*\*)?\]?"""
-# `&` starts the next parameter of a query, but may be part of a password.
-_NEXT_PARAMETER = re.compile(rb"[&;][\w\x80-\xff.-]{1,40}=")
+_MAYBE_PARAMETER = re.compile(rb"[&;]([\w\x80-\xff.-]{1,160})=")  # in bytes, which have no letters past ASCII
 _MAX_RUN_TOGETHER = 4  # each costs another pass over the value
 _URL_SAFE = f"{string.ascii_letters}{string.digits}-_".encode()
 _BLOB_LENGTH = 400  # longer than a name with a token after it
@@ -89,6 +88,12 @@ def _header(match: _Match) -> Span | None:
     return match.span(2) if is_credential else None
 
 
+def _later_parameters(match: _Match) -> Iterator[re.Match[bytes]]:
+    """Each `&name=` in an assignment's value. Any other `&` may be part of a password."""
+    found = _MAYBE_PARAMETER.finditer(match.string, *match.span(3))
+    return (each for each in found if re.fullmatch(r"[\w.-]{1,40}", _text(each, 1)))
+
+
 def _assignment(match: _Match) -> Span | None:
     name, separator, value = _text(match, 1), _text(match, 2), _text(match, 3)
     start, end = match.span(3)
@@ -101,7 +106,7 @@ def _assignment(match: _Match) -> Span | None:
     if "[" in separator or (separator == " " and value[0] == "-"):  # a list in code, or the next flag
         return None
     bare = value if is_stand_in(value) else value.rstrip(".,;:)]}")
-    if separator == "=" and (parameter := _NEXT_PARAMETER.search(match.string, start, end)):
+    if separator == "=" and (parameter := next(_later_parameters(match), None)):
         bare = match.string[start : parameter.start()].decode("utf-8", "surrogatepass")
     if not holds_bare_secret(name, separator, bare):
         return None
@@ -189,7 +194,7 @@ def _apply(number: int, data: bytes) -> Iterator[Span]:
     pattern, judge = _compiled(number), _RULES[number].judge
     for match in pattern.finditer(data):
         swallowed = _swallowed_by(match, pattern) if judge is _assignment else ()
-        yield from filter(None, map(judge, (match, *swallowed)))
+        yield from filter(None, map(judge, chain([match], swallowed)))
 
 
 def _swallowed_by(match: _Match, pattern: Any) -> Iterator[_Match]:
@@ -200,7 +205,7 @@ def _swallowed_by(match: _Match, pattern: Any) -> Iterator[_Match]:
             break
         yield inner
     # A query may have any number. Each is searched alone, which keeps the time linear.
-    names = list(_NEXT_PARAMETER.finditer(match.string, *match.span(3)))
+    names = list(_later_parameters(match))
     for name, following in pairwise(names):
         yield from pattern.finditer(match.string, name.start(), following.end())
     if names and (last := pattern.search(match.string, names[-1].start())):  # its value may be quoted
